@@ -80,6 +80,8 @@ type Change struct {
 	Mode, UID, GID *uint32
 	Size           *int64
 	Atime, Mtime   *time.Time
+	// ByHandle says that the change came through an open file, as ftruncate's does.
+	ByHandle bool
 }
 
 // Creator is the owner and the permissions, after umask, of a new node.
