@@ -14,8 +14,11 @@ type Options struct {
 
 	Anonymous bool
 	Profile   string
+	// KeyFile is an AWS credentials file, or holds s3fs's ID:SECRET. It is read
+	// again whenever it is rewritten.
+	KeyFile string
 	// AccessKeyID and SecretAccessKey, with SessionToken if they are temporary,
-	// take the place of every other source of credentials.
+	// take the place of every source of credentials but KeyFile.
 	AccessKeyID, SecretAccessKey, SessionToken string
 
 	// RequesterPays accepts the charges of a requester-pays bucket.
