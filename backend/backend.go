@@ -6,6 +6,7 @@ package backend
 import (
 	"context"
 	"io"
+	"time"
 )
 
 // Backend is one bucket. Keys are whole keys, with any mounted prefix. All
@@ -139,6 +140,12 @@ type Page struct {
 	Objects  []Object
 	Prefixes []string // whole, ending in "/"
 	Next     string   // empty on the last page
+	// OmitsFolders says that this deep page may lack empty folders which a
+	// shallow one would show, as in a GCS bucket with a hierarchical namespace.
+	OmitsFolders bool
+	// Asked is when the oldest request behind the page was sent. Package scan
+	// sets it, since it fetches pages ahead of its caller.
+	Asked time.Time
 }
 
 // Body is a download. The caller closes it.
