@@ -26,6 +26,9 @@ func (c *call) azurePutBlock(key string) error {
 		return err
 	}
 	c.delayWrite()
+	if name := "X-Ms-Content-Crc64"; c.rules.Strict && c.header("Content-Md5") == "" {
+		c.set(name, digests[name](data))
+	}
 	return c.azureStage(key, data)
 }
 
@@ -96,6 +99,9 @@ func (c *call) azureBlockList(key string) error {
 	staged, found := c.bucket.upload(blocksOf(key))
 	if o == nil && !found && c.rules.Strict {
 		return blobNotFound
+	}
+	if o != nil {
+		c.set("ETag", o.etag())
 	}
 	var old, fresh strings.Builder
 	kind := c.q.Get("blocklisttype")

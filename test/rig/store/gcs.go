@@ -104,6 +104,8 @@ func (c *call) gcs() route {
 		return refuse(gcsNoBucket.status, gcsNoBucket.code)
 	case len(path) <= 1:
 		return route{OpBucket, strings.Join(path, ""), c.gcsBucket}
+	case path[1] == "iam" && path[len(path)-1] == "testPermissions":
+		return route{OpBucket, "", c.gcsPermissions}
 	case path[1] != "o":
 		return c.unsupported()
 	case c.q.Has("upload_id"):
@@ -138,6 +140,16 @@ func (c *call) gcsBucket(name string) error {
 		c.delayRead()
 		c.json(bucket)
 	}
+	return nil
+}
+
+func (c *call) gcsPermissions(string) error {
+	c.delayRead()
+	granted := c.q["permissions"]
+	if c.rules.NoTemporaries {
+		granted = slices.DeleteFunc(granted, func(name string) bool { return name == "storage.objects.delete" })
+	}
+	c.json(map[string]any{"permissions": granted})
 	return nil
 }
 

@@ -28,6 +28,8 @@ type Rules struct {
 	IgnoresConditions bool // of S3 writes and deletes
 	IgnoresStartKey   bool // of listings
 	NoMove            bool // on GCS
+	// NoTemporaries tells a GCS client that asks that it may not delete objects.
+	NoTemporaries bool
 }
 
 const maxKeyLength = 1024

@@ -182,6 +182,7 @@ func (c *call) s3Body() (data content, err error) {
 	if !c.verified(c.r.Header, data) {
 		return nil, refusal{400, "BadDigest"}
 	}
+	c.set("X-Amz-Checksum-Crc32c", c.header("X-Amz-Checksum-Crc32c"))
 	return data, nil
 }
 
