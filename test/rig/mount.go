@@ -22,24 +22,14 @@ type mount struct {
 	exited    chan struct{}
 }
 
-func startMount(mounter, scratch, endpoint string, env []string) (*mount, error) {
-	home, err := os.MkdirTemp(scratch, "home")
-	if err != nil {
-		return nil, err
-	}
-	if mounter, err = filepath.Abs(mounter); err != nil {
-		return nil, err
-	}
+func startMount(mounter, home, endpoint string, env []string) (*mount, error) {
 	m := &mount{home: home, dir: filepath.Join(home, "mnt"), cmd: exec.Command("bash", mounter), exited: make(chan struct{})}
 	m.cmd.Dir = filepath.Join(home, "cwd")
 	if err := errors.Join(os.Mkdir(m.dir, 0o755), os.Mkdir(m.cmd.Dir, 0o700), os.Mkdir(filepath.Join(home, "cache"), 0o700)); err != nil {
 		return nil, err
 	}
-	// Every credential is given, so that no SDK goes looking for a metadata server.
-	m.cmd.Env = append(env, "PATH="+os.Getenv("PATH"), "HOME="+home, "TMPDIR="+home, "CACHE="+filepath.Join(home, "cache"),
-		"MNT="+m.dir, "ENDPOINT="+endpoint, "BUCKET="+store.Name,
-		"AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=testtest", "AWS_REGION=us-east-1", "AWS_EC2_METADATA_DISABLED=true",
-		"GCE_METADATA_HOST=127.0.0.1:1", "AZURE_STORAGE_ACCOUNT="+store.AzureAccount, "AZURE_STORAGE_KEY=dGVzdA==")
+	m.cmd.Env = append(append(env, store.Env()...), "PATH="+os.Getenv("PATH"), "HOME="+home, "TMPDIR="+home, "XDG_RUNTIME_DIR="+home,
+		"CACHE="+filepath.Join(home, "cache"), "MNT="+m.dir, "ENDPOINT="+endpoint, "BUCKET="+store.Name)
 	var said bytes.Buffer
 	m.cmd.Stdout, m.cmd.Stderr, m.cmd.WaitDelay = &said, &said, time.Second
 	if err := m.cmd.Start(); err != nil {
@@ -72,7 +62,9 @@ func (m *mount) stop() {
 	_ = m.cmd.Process.Kill()
 	_ = syscall.Unmount(m.dir, syscall.MNT_FORCE|syscall.MNT_DETACH)
 	<-m.exited
-	_ = os.RemoveAll(m.home)
+	if !m.mounted() {
+		_ = os.RemoveAll(m.home)
+	}
 }
 
 func (m *mount) proc(name string) string {
@@ -92,8 +84,8 @@ func (m *mount) cpu() time.Duration {
 	return time.Duration(user+system) * 10 * time.Millisecond
 }
 
-func (m *mount) peakMiB() (kib int) {
-	_, rest, _ := strings.Cut(m.proc("status"), "VmHWM:")
+func (m *mount) memoryMiB(field string) (kib int) {
+	_, rest, _ := strings.Cut(m.proc("status"), field)
 	_, _ = fmt.Sscan(rest, &kib)
 	return kib >> 10
 }
