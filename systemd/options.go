@@ -46,7 +46,8 @@ func JoinOptions(words []string) string {
 
 // kernelFlags pairs each generic option that the kernel enforces with its opposite.
 var kernelFlags = [][2]string{
-	{"noexec", "exec"}, {"nosuid", "suid"}, {"nodev", "dev"}, {"noatime", "atime"}, {"sync", "async"}, {"dirsync", ""},
+	{"noexec", "exec"}, {"nosuid", "suid"}, {"nodev", "dev"}, {"noatime", "atime"}, {"sync", "async"},
+	{"dirsync", ""}, {"nosymfollow", "symfollow"},
 }
 
 // inert are the generic options that are for mount(8) or systemd, or that ask
@@ -81,5 +82,5 @@ func KernelFlags(words []string) []string {
 		}
 	}
 	// These only restore the kernel's own defaults.
-	return slices.DeleteFunc(flags, func(f string) bool { return f == "exec" || f == "atime" || f == "async" })
+	return slices.DeleteFunc(flags, func(f string) bool { return f == "exec" || f == "atime" || f == "async" || f == "symfollow" })
 }
