@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"go.uber.org/zap"
 
 	"github.com/objmount/objmount/cmd/objmount/option"
+	"github.com/objmount/objmount/systemd"
 )
 
 // command is one way to run objmount.
@@ -27,6 +27,7 @@ type command struct {
 func commands() []command {
 	return []command{
 		mountCommand(), demoCommand(), unmountCommand(), statusCommand(), lsCommand(), getCommand(), unitCommand(),
+		clearDeadCommand(), describeCommand(),
 	}
 }
 
@@ -35,15 +36,24 @@ type app struct {
 	options
 	parsed *option.Result
 	log    *zap.Logger
+	// request is set when mount(8) is the caller.
+	request *systemd.Request
 }
 
 func run(ctx context.Context, args []string) error {
 	if len(args) > 0 && args[0] == "help" {
 		args = append(args[1:], "--help")
 	}
+	if len(args) == 0 && os.Getenv("OBJMOUNT_CONFIG") == "" && os.Getenv("OBJMOUNT_HADOOP_CONF") == "" {
+		return errors.Join(manual().WriteUsage(os.Stderr), exitStatus(exitUsage))
+	}
 	c, args := choose(args)
-	a := new(app)
+	return new(app).execute(ctx, c, args)
+}
+
+func (a *app) execute(ctx context.Context, c command, args []string) error {
 	parser := a.parser(c)
+	parser.Sloppy = a.request != nil && a.request.Sloppy
 	var err error
 	if a.parsed, err = parser.Parse(args); errors.Is(err, option.ErrHelp) {
 		return manual().WriteHelp(os.Stdout, c.Name)
@@ -54,7 +64,7 @@ func run(ctx context.Context, args []string) error {
 		_, err := fmt.Println("objmount", version())
 		return err
 	}
-	if a.log, err = newLogger(a.general); err != nil {
+	if a.log, err = a.general.newLogger(); err != nil {
 		return err
 	}
 	return c.run(ctx, a, a.parsed.Args)
@@ -93,7 +103,7 @@ func manual() option.Manual {
 // mistypedCommand refuses a first argument that is no source and is close to a command's name.
 func mistypedCommand(arg string) error {
 	var names []string
-	for c := range slices.Values(commands()) {
+	for _, c := range commands() {
 		names = append(names, c.Name)
 	}
 	switch nearest := option.Nearest(arg, names); {

@@ -10,10 +10,12 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 	"unicode"
 
 	"github.com/objmount/objmount/backend"
 	"github.com/objmount/objmount/cmd/objmount/option"
+	"github.com/objmount/objmount/systemd"
 )
 
 // The exit codes.
@@ -30,14 +32,24 @@ type exitStatus int
 func (e exitStatus) Error() string { return "exit status " + strconv.Itoa(int(e)) }
 
 func main() {
-	os.Exit(report(run(interruptible(), os.Args[1:])))
+	ctx := interruptible()
+	if systemd.IsMountHelper(os.Args[0]) {
+		os.Exit(report(runMountHelper(ctx, os.Args[1:])))
+	}
+	os.Exit(report(run(ctx, os.Args[1:])))
 }
+
+var endSignals = []os.Signal{os.Interrupt, syscall.SIGTERM}
+
+// echoTime is how soon a signal may follow another and still count as the same:
+// timeout(1) and sudo send theirs twice.
+const echoTime = 500 * time.Millisecond
 
 // interruptible returns a context that the first SIGINT or SIGTERM ends. The
 // second ends the process, which the journal makes safe.
 func interruptible() context.Context {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
+	ctx, stop := signal.NotifyContext(context.Background(), endSignals...)
+	context.AfterFunc(ctx, func() { time.AfterFunc(2*echoTime, stop) })
 	return ctx
 }
 
@@ -49,7 +61,11 @@ func report(err error) int {
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
-	fmt.Fprintln(os.Stderr, "objmount:", oneLine(err.Error()))
+	prefix := "objmount: "
+	if systemd.InJournal() {
+		prefix = systemd.ErrorPrefix
+	}
+	fmt.Fprintln(os.Stderr, prefix+oneLine(err.Error()))
 	return exitCode(err)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/objmount/objmount/backend/azure"
 	"github.com/objmount/objmount/backend/gcs"
+	"github.com/objmount/objmount/backend/retry"
 	"github.com/objmount/objmount/backend/s3"
 	"github.com/objmount/objmount/backend/transport"
 	"github.com/objmount/objmount/cmd/objmount/option"
@@ -93,13 +94,27 @@ func (o *cloudOptions) declare() *option.Group {
 }
 
 type networkOptions struct {
-	http transport.Options
+	http  transport.Options
+	retry retry.Options
 }
 
 func (o *networkOptions) declare() *option.Group {
 	g := option.NewGroup("Network and retries")
-	g.Duration(&o.http.ConnectTimeout, "connect-timeout", 20*time.Second, "How long connecting may take. 0 is no limit.")
-	g.Duration(&o.http.ReadTimeout, "read-timeout", 20*time.Second, "How long a request may move no byte before it is tried again. 0 is no limit.")
+	o.retry = retry.Defaults()
+	r := &o.retry
+	g.Duration(&r.ConnectTimeout, "connect-timeout", r.ConnectTimeout, "How long connecting may take. 0 is no limit.")
+	g.Duration(&r.ReadTimeout, "read-timeout", r.ReadTimeout, "How long a request may move no byte before it is tried again. 0 is no limit.")
+	g.Int(&r.MaxAttempts, "max-attempts", r.MaxAttempts, 0, 1_000_000,
+		"How often a request is tried, the first time included. 0 is no limit: programs then wait out an outage, up to `--total-timeout`.")
+	g.Duration(&r.Delay, "retry-delay", r.Delay, "The wait after a first failure. Jitter only shortens it.")
+	g.Factor(&r.DelayMultiplier, "retry-multiplier", r.DelayMultiplier, "How much longer each further wait is.")
+	g.Duration(&r.MaxDelay, "max-retry-delay", r.MaxDelay, "The longest wait.")
+	g.Duration(&r.TotalTimeout, "total-timeout", r.TotalTimeout, "The longest time for a request with all its retries.")
+	g.Duration(&r.AttemptTimeout, "attempt-timeout", r.AttemptTimeout, "The time allowed for a first attempt. It never cuts a transfer that is moving.")
+	g.Factor(&r.AttemptTimeoutMultiplier, "attempt-timeout-multiplier", r.AttemptTimeoutMultiplier, "How much more time each further attempt gets.")
+	g.Duration(&r.MaxAttemptTimeout, "max-attempt-timeout", r.MaxAttemptTimeout, "The most time that an attempt gets; never less than the first.")
+	g.Bool(&r.RetryUnsafeWrites, "retry-unsafe-writes", "Also repeat a write that has no condition, which may undo what another client did in between.")
+	g.Bool(&r.Hedge, "hedge", "Send a second request for a read that is far slower than its peers. `--hedge=false` saves those few requests.").Default = "on"
 	g.Path(&o.http.CABundle, "ca-bundle", "FILE", "Also trust the certificate authorities in this PEM file.")
 	g.Bool(&o.http.NoVerify, "no-verify-tls", "Accept any certificate. Anyone on the way to the store can then read and change your data.")
 	return g
@@ -124,7 +139,7 @@ type mountOptions struct {
 	stateDir, attributes string
 	uid, gid             uint32
 	fileMode, dirMode    uint32
-	cacheTTL             time.Duration
+	cacheTTL, wait       time.Duration
 }
 
 func (o *mountOptions) declare() *option.Group {
@@ -137,6 +152,8 @@ func (o *mountOptions) declare() *option.Group {
 		"Each mount needs its own.").Default = "one for each source and mount point"
 	g.Duration(&o.cacheTTL, "cache-ttl", 5*time.Second, "How long listings and attributes are trusted, "+
 		"and so how late other clients' changes may show. Raise it for data that seldom changes.")
+	g.Duration(&o.wait, "wait", 0, "How long to keep trying if the store does not answer at the start.").
+		Default = "about 8s; 30s from fstab; no limit in a service"
 	g.Bool(&o.writeBack, "write-back", "Let `close` return once the change is in the local journal, and upload in the background. "+
 		"Much faster for many small files; `fsync` and unmounting still wait for the bucket.")
 

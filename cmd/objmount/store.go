@@ -2,18 +2,30 @@ package main
 
 import (
 	"cmp"
+	"strings"
+
+	"go.uber.org/zap"
 
 	"github.com/objmount/objmount/backend"
 	"github.com/objmount/objmount/backend/azure"
 	"github.com/objmount/objmount/backend/gcs"
+	"github.com/objmount/objmount/backend/guard"
+	"github.com/objmount/objmount/backend/meter"
+	"github.com/objmount/objmount/backend/retry"
 	"github.com/objmount/objmount/backend/s3"
+	"github.com/objmount/objmount/backend/transport"
 	"github.com/objmount/objmount/cmd/objmount/option"
 	"github.com/objmount/objmount/cmd/objmount/source"
+	"github.com/objmount/objmount/watchdog"
 )
 
 // resolveSource reads a source as the user typed it, in any scheme. If text is
 // empty, the configuration file or the Hadoop settings give the source.
 func (a *app) resolveSource(text string) (source.Source, error) {
+	if strings.ContainsAny(a.cloud.endpoint, "@?") {
+		return source.Source{}, option.Usagef("--endpoint holds a password or a signature, which others could read; " +
+			"give only the address, and the credentials in --key-file")
+	}
 	text, err := a.applyHadoop(cmp.Or(text, a.parsed.Source))
 	if err != nil {
 		return source.Source{}, err
@@ -28,15 +40,41 @@ func (a *app) resolveSource(text string) (source.Source, error) {
 	return s, nil
 }
 
-// store is one cloud's account, whose buckets come with the whole stack of decorators.
+// store is one cloud's account, whose buckets come with the whole stack of
+// decorators. All its buckets share one of each.
 type store struct {
 	backend.Account
+	provider backend.Account // with no decorator
+	meter    *meter.Meter
+	retry    *retry.Layer
+	watchdog *watchdog.Watchdog
 }
 
 // openStore sends no request, and looks for no credentials.
 func (a *app) openStore(cloud backend.Cloud) (*store, error) {
-	account, err := a.provider(cloud)
-	return &store{account}, err
+	if err := a.network.retry.Validate(); err != nil {
+		return nil, option.Usagef("%w", err)
+	}
+	provider, err := a.provider(cloud)
+	if err != nil {
+		return nil, err
+	}
+	s := &store{
+		provider: provider,
+		meter:    meter.New(),
+		retry:    retry.New(a.network.retry, a.log),
+		watchdog: watchdog.New(a.network.retry, a.log),
+	}
+	s.Account = s.watchdog.Account(s.retry.Account(s.meter.Account(provider)))
+	return s, nil
+}
+
+// guarded is Bucket for a store that may ignore conditions. The order is the
+// same: the meter sees every attempt, as a bill does; each attempt gets the
+// guard's check; and the watchdog times a request with all its attempts.
+func (s *store) guarded(name, probeKey string, log *zap.Logger) (backend.Backend, *guard.Guard) {
+	g := guard.New(s.meter.Backend(s.provider.Bucket(name)), probeKey, log)
+	return s.watchdog.Backend(s.retry.Backend(g)), g
 }
 
 func (a *app) provider(cloud backend.Cloud) (backend.Account, error) {
@@ -44,14 +82,9 @@ func (a *app) provider(cloud backend.Cloud) (backend.Account, error) {
 	case backend.GCS:
 		return gcs.New(a.gcsOptions()), nil
 	case backend.S3:
-		o := a.cloud.s3
-		o.Endpoint, o.Anonymous, o.HTTP = cmp.Or(a.cloud.endpoint, o.Endpoint), a.cloud.anonymous || o.Anonymous, a.network.http
-		return s3.New(o), nil
+		return s3.New(a.s3Options()), nil
 	case backend.Azure:
-		o := a.cloud.azure
-		o.Endpoint, o.Anonymous, o.HTTP = cmp.Or(a.cloud.endpoint, o.Endpoint), a.cloud.anonymous || o.Anonymous, a.network.http
-		o.KeyFile = cmp.Or(a.cloud.keyFile, o.KeyFile)
-		return azure.New(o), nil
+		return azure.New(a.azureOptions()), nil
 	}
 	return nil, option.Usagef("%s:// has no buckets; name a gs://, s3:// or az:// source", cloud)
 }
@@ -59,7 +92,27 @@ func (a *app) provider(cloud backend.Cloud) (backend.Account, error) {
 // gcsOptions also gives Pub/Sub its credentials.
 func (a *app) gcsOptions() gcs.Options {
 	o := a.cloud.gcs
-	o.Endpoint, o.Anonymous, o.HTTP = cmp.Or(a.cloud.endpoint, o.Endpoint), a.cloud.anonymous || o.Anonymous, a.network.http
-	o.Key.File = cmp.Or(a.cloud.keyFile, o.Key.File)
+	a.share(&o.Endpoint, &o.Key.File, &o.Anonymous, &o.HTTP)
 	return o
+}
+
+func (a *app) s3Options() s3.Options {
+	o := a.cloud.s3
+	a.share(&o.Endpoint, &o.KeyFile, &o.Anonymous, &o.HTTP)
+	return o
+}
+
+func (a *app) azureOptions() azure.Options {
+	o := a.cloud.azure
+	a.share(&o.Endpoint, &o.KeyFile, &o.Anonymous, &o.HTTP)
+	return o
+}
+
+// share lays the options that every cloud has over one provider's own.
+func (a *app) share(endpoint, keyFile *string, anonymous *bool, http *transport.Options) {
+	*endpoint = cmp.Or(a.cloud.endpoint, *endpoint)
+	*keyFile = cmp.Or(a.cloud.keyFile, *keyFile)
+	*anonymous = a.cloud.anonymous || *anonymous
+	*http = a.network.http
+	http.ConnectTimeout, http.ReadTimeout = a.network.retry.ConnectTimeout, a.network.retry.ReadTimeout
 }

@@ -1,9 +1,73 @@
 package main
 
-import "github.com/objmount/objmount/cmd/objmount/option"
+import (
+	"context"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
 
-type unitOptions struct{}
+	"github.com/objmount/objmount/cmd/objmount/option"
+	"github.com/objmount/objmount/systemd"
+)
+
+const unitTypeOption = "type"
+
+type unitOptions struct{ kind systemd.Kind }
 
 func unitCommand() command {
-	return command{Command: option.Command{Name: "unit"}, groups: (*options).mountGroups, run: runMount}
+	return command{
+		Command: option.Command{
+			Name: "unit", Args: []string{"SOURCE MOUNTPOINT"}, Summary: "print a systemd unit or an fstab line",
+			About: "Takes the options of a mount, and prints what makes that mount at every boot. " +
+				"A comment above each unit says where to save it. Secrets are never written: " +
+				"give them in a `--key-file` or a `--config` file.",
+			Examples: []string{
+				"objmount unit --allow-other --key-file /etc/objmount/key.json gs://my-bucket /mnt/data",
+				"objmount unit --type fstab s3://my-bucket /mnt/data | sudo tee -a /etc/fstab",
+			},
+		},
+		groups: func(o *options) []*option.Group {
+			g := option.NewGroup("Units")
+			option.Choice(g, &o.unit.kind, unitTypeOption, systemd.Service, systemd.Kinds,
+				"What to print. `automount` prints a mount unit and its automount unit.")
+			return append([]*option.Group{g}, o.mountGroups()...)
+		},
+		run: runUnit,
+	}
+}
+
+// secretProperty matches the Hadoop properties whose values are credentials.
+var secretProperty = regexp.MustCompile(`(?i)^[^=]*(secret|password|token|\.sas\.|\.key(\.|=))`)
+
+func runUnit(_ context.Context, a *app, args []string) error {
+	m, err := a.newMount(args)
+	if err != nil {
+		return err
+	}
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	unit := systemd.Mount{Program: program, Source: m.source.String(), Mountpoint: m.point, Generic: a.parsed.MountWords}
+	if len(args) > 0 && strings.Contains(args[0], "://") {
+		unit.Source = args[0] // a Hadoop scheme may also name the account
+	}
+	for _, s := range a.parsed.Settings {
+		switch name := s.Option.Name; {
+		case s.Origin == option.FromFile, name == unitTypeOption, name == "foreground":
+		case s.Option.Secret, s.Option.Short == "D" && secretProperty.MatchString(s.Value):
+			fmt.Fprintf(os.Stderr, "objmount: %s is left out, since everybody can read a unit; give it in a file\n", name)
+		case s.Option.Arg == "" && s.Value == "true":
+			unit.Options = append(unit.Options, name)
+		default:
+			unit.Options = append(unit.Options, name+"="+s.Value)
+		}
+	}
+	text, err := unit.Render(a.unit.kind)
+	if err != nil {
+		return option.Usagef("%w", err)
+	}
+	_, err = fmt.Print(text)
+	return err
 }

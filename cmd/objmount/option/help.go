@@ -23,6 +23,7 @@ type Command struct {
 	About    string   // paragraphs, with a blank line between them
 	Examples []string // command lines
 	Groups   []*Group
+	Hidden   bool // only for objmount's own units and build
 }
 
 const (
@@ -43,23 +44,39 @@ func (m Manual) usages(c Command) []string {
 	return lines
 }
 
+func (m Manual) shown() []Command {
+	return slices.DeleteFunc(slices.Clone(m.Commands), func(c Command) bool { return c.Hidden })
+}
+
+func (m Manual) usageTable(commands []Command) string {
+	var b strings.Builder
+	b.WriteString("Usage:\n")
+	for _, c := range commands {
+		for i, usage := range m.usages(c) {
+			if i == 0 {
+				usage = fmt.Sprintf("%-40s %s", usage, c.Summary)
+			}
+			fmt.Fprintf(&b, "  %s\n", usage)
+		}
+	}
+	return b.String()
+}
+
+// WriteUsage writes one line for each command.
+func (m Manual) WriteUsage(w io.Writer) error {
+	_, err := io.WriteString(w, m.usageTable(m.shown())+"\nobjmount --help has examples, and every option.\n")
+	return err
+}
+
 // WriteHelp writes what --help shows for the command of that name.
 func (m Manual) WriteHelp(w io.Writer, name string) error {
 	i := slices.IndexFunc(m.Commands, func(c Command) bool { return c.Name == name })
 	c, shown := m.Commands[i], m.Commands[i:i+1]
 	if i == 0 {
-		shown = m.Commands
+		shown = m.shown()
 	}
 	var b strings.Builder
-	b.WriteString("Usage:\n")
-	for _, c := range shown {
-		for j, usage := range m.usages(c) {
-			if j == 0 {
-				usage = fmt.Sprintf("%-41s%s", usage, c.Summary)
-			}
-			fmt.Fprintf(&b, "  %s\n", usage)
-		}
-	}
+	b.WriteString(m.usageTable(shown))
 	for paragraph := range strings.SplitSeq(c.About, "\n\n") {
 		if paragraph != "" {
 			fmt.Fprintf(&b, "\n%s\n", wrap(paragraph, 0))

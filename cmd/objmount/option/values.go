@@ -24,7 +24,7 @@ func parsed[T any](g *Group, p *T, name, arg, help string, parse func(string) (T
 	})
 }
 
-// Bool declares a switch, which is off by default.
+// Bool declares a switch, which is off unless *p is already true.
 func (g *Group) Bool(p *bool, name, help string) *Option {
 	return parsed(g, p, name, "", help, parseBool)
 }

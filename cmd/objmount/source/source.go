@@ -24,7 +24,7 @@ type Source struct {
 }
 
 var (
-	bucketName = regexp.MustCompile(`^\$?[A-Za-z0-9][\w.-]{0,254}$`)       // Azure has $web and $logs
+	bucketName = regexp.MustCompile(`^\$?[A-Za-z0-9][\w.-]{0,254}$`)      // Azure has $web and $logs
 	projectID  = regexp.MustCompile(`^([a-z0-9.-]+:)?[A-Za-z0-9][\w-]*$`) // older ones start with a domain
 )
 
