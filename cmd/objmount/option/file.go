@@ -50,7 +50,7 @@ func readText(path string) (string, error) {
 
 var (
 	lineEnd    = regexp.MustCompile(`\r\n|\r|\n`)
-	assignment = regexp.MustCompile(`^(?:--)?([A-Za-z][\w-]*)[\s\p{Zs}]*(?:[=:](.*)|\s#.*)?$`)
+	assignment = regexp.MustCompile(`^(?:--)?([A-Za-z][\w-]*)[\s\p{Zs}]*([=:].*)?(?:\s#.*)?$`)
 )
 
 func (p Parser) readLines(r *Result, path, text string) error {
@@ -71,14 +71,15 @@ func (p Parser) readLines(r *Result, path, text string) error {
 			return fmt.Errorf("%s: %s is already set on line %d; keep one of them", where, name, seen[name])
 		}
 		seen[name] = i + 1
-		if err := p.readSetting(r, name, strings.TrimSpace(match[2]), filepath.Dir(path), where); err != nil {
+		if err := p.readSetting(r, name, match[2], filepath.Dir(path), where); err != nil {
 			return fmt.Errorf("%s: %w", where, err)
 		}
 	}
 	return nil
 }
 
-func (p Parser) readSetting(r *Result, name, written, folder, where string) error {
+// readSetting takes what follows the name on its line: nothing, or a sign and a value.
+func (p Parser) readSetting(r *Result, name, rest, folder, where string) error {
 	o := find(p.Groups, name)
 	isArgument := name == "source" || name == "mountpoint"
 	switch {
@@ -92,16 +93,18 @@ func (p Parser) readSetting(r *Result, name, written, folder, where string) erro
 		}
 		return p.unknown(name, name, "")
 	}
+	if rest == "" && o != nil && o.Arg == "" {
+		rest = "=true"
+	}
+	written := strings.TrimSpace(rest[min(1, len(rest)):])
 	value, err := p.unquote(written)
 	switch {
 	case err != nil && o != nil && o.Secret:
 		return fmt.Errorf("%s names a variable that is not set, or has an open quote; put single quotes around a value that holds $", name)
 	case err != nil:
 		return fmt.Errorf("%s: %w", name, err)
-	case written == "" && (isArgument || o.Arg != ""):
-		return fmt.Errorf("%s needs a value", name)
-	case written == "":
-		value = "true"
+	case written == "" || written[0] == '#':
+		return fmt.Errorf("%s needs a value; write one, or remove the line", name)
 	case name == "mountpoint" || o != nil && o.IsPath:
 		if value, err = absolute(value, folder); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
