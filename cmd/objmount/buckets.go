@@ -18,7 +18,7 @@ import (
 // that has a state folder for each.
 const bucketStates = "buckets"
 
-var attributeModes = map[string]cache.AttrMode{"auto": cache.AttrsAuto, "always": cache.AttrsAlways, "never": cache.AttrsNever}
+var attributeModes = map[string]cache.AttrPolicy{"auto": cache.AttrsAuto, "always": cache.AttrsAlways, "never": cache.AttrsNever}
 
 // openBuckets sets m.root to the files of one bucket, or to a folder of all.
 func (m *mount) openBuckets(ctx context.Context) (err error) {

@@ -59,23 +59,28 @@ func Mounted(path string) (*mountinfo.Info, error) {
 	return mounts[len(mounts)-1], nil
 }
 
-// ClearDead removes what a crashed objmount left at a resolved path, and
-// reports whether there was any. It leaves a live or stuck mount alone.
-func ClearDead(path string) (bool, error) {
-	m, err := Mounted(path)
-	if m == nil || m.FSType != Type {
-		return false, err
+// Dead reports whether a crashed objmount left its mount at a resolved path. One
+// that is stuck is not dead.
+func Dead(path string) bool {
+	if m, _ := Mounted(path); m == nil || m.FSType != Type {
+		return false
 	}
 	answer := make(chan error, 1)
 	go func() { answer <- unix.Statfs(path, new(unix.Statfs_t)) }()
 	select {
 	case err := <-answer:
-		if errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED) {
-			return true, Detach(path)
-		}
+		return errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED)
 	case <-time.After(answerTime):
+		return false
 	}
-	return false, nil
+}
+
+// ClearDead removes a mount that is Dead, and reports whether there was one.
+func ClearDead(path string) (bool, error) {
+	if !Dead(path) {
+		return false, nil
+	}
+	return true, Detach(path)
 }
 
 // Detach takes a mount out of the file tree, even while it is in use.
