@@ -19,7 +19,6 @@ import (
 	"github.com/objmount/objmount/cmd/objmount/source"
 	"github.com/objmount/objmount/fs"
 	"github.com/objmount/objmount/fs/node"
-	"github.com/objmount/objmount/fs/vfs"
 	"github.com/objmount/objmount/prefetch"
 	"github.com/objmount/objmount/systemd"
 	"github.com/objmount/objmount/upload"
@@ -64,13 +63,8 @@ type mount struct {
 	store    *store // nil for a Pub/Sub source
 	engine   *prefetch.Engine
 	bucket   backend.Backend // nil unless the source names one bucket
-	files    *vfs.FS         // likewise
-	buckets  *vfs.Buckets    // nil unless the source is every bucket
 	root     node.Node
 	server   *fs.Server
-
-	// bucketOpened, if set, hears of each bucket that m.buckets opens.
-	bucketOpened func(name string, files *vfs.FS)
 
 	drains []func(context.Context) error
 

@@ -21,7 +21,3 @@ func (o *pubsubOptions) declare() *option.Group {
 // addPubsub grafts the topics onto m.root, or makes them the root of a Pub/Sub
 // source, and starts --watch.
 func (m *mount) addPubsub(ctx context.Context) error { return nil }
-
-// startDemoTopic serves the demo's live topic until ctx ends, and sets the
-// options that mount it. It returns commands to try, from inside the mount.
-func (a *app) startDemoTopic(ctx context.Context, d *demo) (try []string, err error) { return nil, nil }

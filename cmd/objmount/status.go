@@ -47,3 +47,7 @@ func unmountCommand() command {
 
 // serveStatus opens the status socket and the metrics port.
 func (m *mount) serveStatus() error { return nil }
+
+func (m *mount) statusLine() string { return "" }
+func (m *mount) progress() int64    { return 0 }
+func (m *mount) finishStatus(error) {}

@@ -4,12 +4,9 @@ import (
 	"cmp"
 	"strings"
 
-	"go.uber.org/zap"
-
 	"github.com/objmount/objmount/backend"
 	"github.com/objmount/objmount/backend/azure"
 	"github.com/objmount/objmount/backend/gcs"
-	"github.com/objmount/objmount/backend/guard"
 	"github.com/objmount/objmount/backend/meter"
 	"github.com/objmount/objmount/backend/retry"
 	"github.com/objmount/objmount/backend/s3"
@@ -67,14 +64,6 @@ func (a *app) openStore(cloud backend.Cloud) (*store, error) {
 	}
 	s.Account = s.watchdog.Account(s.retry.Account(s.meter.Account(provider)))
 	return s, nil
-}
-
-// guarded is Bucket for a store that may ignore conditions. The order is the
-// same: the meter sees every attempt, as a bill does; each attempt gets the
-// guard's check; and the watchdog times a request with all its attempts.
-func (s *store) guarded(name, probeKey string, log *zap.Logger) (backend.Backend, *guard.Guard) {
-	g := guard.New(s.meter.Backend(s.provider.Bucket(name)), probeKey, log)
-	return s.watchdog.Backend(s.retry.Backend(g)), g
 }
 
 func (a *app) provider(cloud backend.Cloud) (backend.Account, error) {

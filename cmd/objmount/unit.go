@@ -4,9 +4,10 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"regexp"
+	"path/filepath"
 	"strings"
 
+	"github.com/objmount/objmount/cmd/objmount/hadoop"
 	"github.com/objmount/objmount/cmd/objmount/option"
 	"github.com/objmount/objmount/systemd"
 )
@@ -37,9 +38,6 @@ func unitCommand() command {
 	}
 }
 
-// secretProperty matches the Hadoop properties whose values are credentials.
-var secretProperty = regexp.MustCompile(`(?i)^[^=]*(secret|password|token|\.sas\.|\.key(\.|=))`)
-
 func runUnit(_ context.Context, a *app, args []string) error {
 	m, err := a.newMount(args)
 	if err != nil {
@@ -56,8 +54,15 @@ func runUnit(_ context.Context, a *app, args []string) error {
 	for _, s := range a.parsed.Settings {
 		switch name := s.Option.Name; {
 		case s.Origin == option.FromFile, name == unitTypeOption, name == "foreground":
-		case s.Option.Secret, s.Option.Short == "D" && secretProperty.MatchString(s.Value):
+		case s.Option.Secret, name == hadoopProperty && hadoop.SpellsSecret(s.Value):
 			fmt.Fprintf(os.Stderr, "objmount: %s is left out, since everybody can read a unit; give it in a file\n", name)
+		case name == "hadoop-conf": // a list of paths, which a unit reads from another folder
+			for _, file := range hadoop.SplitList(s.Value) {
+				if file, err = filepath.Abs(file); err != nil {
+					return err
+				}
+				unit.Options = append(unit.Options, name+"="+file)
+			}
 		case s.Option.Arg == "" && s.Value == "true":
 			unit.Options = append(unit.Options, name)
 		default:
