@@ -1,0 +1,133 @@
+package upload
+
+import (
+	"context"
+	"fmt"
+	"syscall"
+
+	"github.com/objmount/objmount/backend"
+)
+
+// Rename gives the file a new key. replaced is the File of what is there, or
+// nil if nothing is; the caller holds one reference to it. What was last
+// committed moves in the bucket, and later writes stay unpublished. Rename waits
+// as Commit does.
+func (f *File) Rename(ctx context.Context, key string, replaced *File) error {
+	s := f.s
+	if err := s.checkKey(key); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	if replaced != nil && replaced != f && replaced.slot == nil && !replaced.unlinked {
+		s.unlock()
+		return s.changed(key)
+	}
+	put, vacate, err := f.rename(key)
+	if err != nil {
+		s.unlock()
+		return err
+	}
+	return s.finish(ctx, put, vacate)
+}
+
+// rename queues the changes that a rename needs, either of which may be nil.
+func (f *File) rename(key string) (put, vacate *change, err error) {
+	s, from := f.s, f.slot
+	switch {
+	case from == nil:
+		return nil, nil, f.nameless()
+	case key == f.key:
+		return nil, nil, nil
+	case f.transfer != nil && f.transfer.dropped:
+		return nil, nil, fmt.Errorf("rename %s: parts of it exist only in an upload to that name, since %s is nearly full; close it first: %w",
+			s.bucket.URL(f.key), s.state.dir, syscall.EBUSY)
+	}
+	to := s.slot(key)
+	replaced := to.file
+	if replaced != nil {
+		replaced.unlink()
+	}
+	f.dropTransfer() // an upload cannot change its key
+	f.detach()
+	f.link(to)
+	withdrawn := s.withdraw(from)
+	if f.sealed != nil {
+		put = s.submit(to, f, f.sealed)
+		put.acknowledged = put.acknowledged || withdrawn != nil
+	}
+	if vacate = s.submit(from, nil, nil); vacate != nil {
+		vacate.renamed = true
+		if put != nil {
+			put.vacates = vacate
+			s.dependOn(vacate, put)
+		}
+		s.schedule(vacate)
+	}
+	if put != nil {
+		vacated := from.stored
+		put.undo = func() {
+			if f.slot == to && f.restore(from.key, vacated) && replaced != nil {
+				replaced.restore(key, to.stored)
+			}
+		}
+		s.schedule(put)
+	}
+	if replaced != nil {
+		replaced.collect()
+	}
+	return put, vacate, nil
+}
+
+// restore gives a file back the name that a failed rename or delete took, if it is free.
+func (f *File) restore(key string, stored backend.Object) bool {
+	s := f.s
+	if at, taken := s.slots.Get(key); f.refs == 0 || taken && (at.file != nil || len(at.changes) > 0) {
+		return false
+	}
+	if f.slot != nil {
+		f.dropTransfer()
+		s.tidy(f.detach())
+	}
+	at := s.slot(key)
+	at.stored = stored
+	if f.base.Key == key {
+		at.stored = f.base
+	}
+	f.link(at)
+	return true
+}
+
+// Remove deletes the file, of which the caller holds one reference. Others that
+// hold it can go on using it. Remove waits as Commit does.
+func (f *File) Remove(ctx context.Context) error {
+	s := f.s
+	s.mu.Lock()
+	at := f.slot
+	if at == nil {
+		defer s.unlock()
+		return f.nameless()
+	}
+	f.unlink()
+	c := s.submit(at, nil, nil)
+	if c != nil {
+		c.undo = func() { f.restore(at.key, at.stored) }
+		s.schedule(c)
+	}
+	return s.finish(ctx, c)
+}
+
+func (f *File) unlink() {
+	f.detach()
+	f.unlinked, f.unwanted = true, f.refs <= 1
+	f.dropTransfer()
+	for _, p := range f.spools {
+		f.recordSpool(p)
+	}
+}
+
+func (f *File) nameless() error {
+	if f.unlinked {
+		return syscall.ENOENT
+	}
+	return f.s.changed(f.key)
+}
