@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"net/url"
 	"strings"
 	"sync/atomic"
 
@@ -184,12 +183,10 @@ func (b *bucket) Copy(ctx context.Context, src backend.Object, w backend.Write) 
 	return b.written(w.Key, result.ETag, src.Size, *cmp.Or(result.LastModified, new(answeredAt(out.ResultMetadata))), props)
 }
 
-// source names an object to copy. Stores differ on whether "+" is a space.
+// source names an object to copy.
 func (b *bucket) source(key string) *string {
-	return new(b.name + "/" + strings.ReplaceAll(escape(key), "%2F", "/"))
+	return new(b.name + "/" + strings.ReplaceAll(transport.Escape(key), "%2F", "/"))
 }
-
-func escape(s string) string { return strings.ReplaceAll(url.QueryEscape(s), "+", "%20") }
 
 func (b *bucket) Move(_ context.Context, src backend.Object, _ string, _ backend.Version) (backend.Object, error) {
 	return backend.Object{}, &backend.Error{Kind: backend.ErrUnsupported, URL: b.URL(src.Key), Reason: "S3 has no rename"}
@@ -208,10 +205,5 @@ func (b *bucket) Delete(ctx context.Context, key string, v backend.Version) erro
 	_, err := call(ctx, b, key, (*sdk.Client).DeleteObject, &sdk.DeleteObjectInput{
 		Bucket: &b.name, Key: &key, RequestPayer: b.payer, IfMatch: transport.Match(v),
 	})
-	if errors.Is(err, backend.ErrChanged) { // some stores say so of a key that is gone
-		if _, missing := b.Stat(ctx, key); missing != nil {
-			err = missing
-		}
-	}
-	return transport.Gone(err)
+	return transport.Deleted(ctx, b, key, err)
 }

@@ -116,13 +116,8 @@ var (
 	uploadGone  = transport.Meaning{Kind: backend.ErrUploadGone}
 
 	// errRace is a conditional write that overlapped another, and may be repeated.
-	errRace = race{}
+	errRace = transport.Subkind(backend.ErrUnavailable, "another write to the key was under way")
 )
-
-type race struct{}
-
-func (race) Error() string { return "another write to the key was under way" }
-func (race) Unwrap() error { return backend.ErrUnavailable }
 
 var meanings = map[string]transport.Meaning{
 	"NoSuchBucket":      {Kind: backend.ErrNoBucket, Remedy: "check the bucket's name and the endpoint"},

@@ -60,7 +60,7 @@ func headersOf(p backend.Props) headers {
 	}
 	var tags []string
 	for _, name := range slices.Sorted(maps.Keys(p.Tags)) {
-		tags = append(tags, escape(name)+"="+escape(p.Tags[name]))
+		tags = append(tags, transport.Escape(name)+"="+transport.Escape(p.Tags[name]))
 	}
 	h.tags = transport.Optional(strings.Join(tags, "&"))
 	return h

@@ -12,7 +12,7 @@ import (
 	"github.com/objmount/objmount/backend"
 )
 
-var errPastEnd = fmt.Errorf("%w: the range starts past the end", backend.ErrInvalid)
+var errPastEnd = Subkind(backend.ErrInvalid, "the range starts past the end")
 
 // Range is a read of N bytes from Off, of one version unless that is empty.
 type Range struct {

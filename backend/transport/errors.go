@@ -156,6 +156,17 @@ func Explain(ctx context.Context, location string, err error) error {
 	return fail(backend.ErrUnavailable, err.Error())
 }
 
+// Subkind returns a kind that matches kind, and that a provider can tell apart.
+func Subkind(kind error, text string) error { return &subkind{kind, text} }
+
+type subkind struct {
+	kind error
+	text string
+}
+
+func (k *subkind) Error() string { return k.text }
+func (k *subkind) Unwrap() error { return k.kind }
+
 // Recast gives err the kind to if it has the kind from.
 func Recast(err, from, to error) error {
 	var e *backend.Error
@@ -170,7 +181,18 @@ func Recast(err, from, to error) error {
 // Pinned is for a request that named a version: a missing object has changed.
 func Pinned(err error) error { return Recast(err, backend.ErrNotFound, backend.ErrChanged) }
 
-// Gone is for a delete: a missing object is a success.
+// Deleted is the result of a delete that met err. A key that is gone is a
+// success, though some stores call that a failed condition.
+func Deleted(ctx context.Context, b backend.Backend, key string, err error) error {
+	if errors.Is(err, backend.ErrChanged) {
+		if _, missing := b.Stat(ctx, key); missing != nil {
+			err = missing
+		}
+	}
+	return Gone(err)
+}
+
+// Gone returns nil for a missing object, and any other err as it is.
 func Gone(err error) error {
 	if errors.Is(err, backend.ErrNotFound) {
 		return nil

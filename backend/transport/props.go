@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"mime"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -48,6 +49,10 @@ func Match(v backend.Version) *string {
 	}
 	return new(`"` + string(v) + `"`)
 }
+
+// Escape makes any text one element of a URL. It leaves no "+", since stores
+// differ on whether that is a space.
+func Escape(s string) string { return strings.ReplaceAll(url.QueryEscape(s), "+", "%20") }
 
 // CRCText spells a CRC32C as S3 and GCS do.
 func CRCText(sum uint32) string {
