@@ -17,9 +17,18 @@ func (m *Meter) Account(a backend.Account) backend.Account { return account{m, a
 
 // count makes one request of a billing class.
 func count[T any](ctx context.Context, m *Meter, class *atomic.Int64, call func() (T, error)) (T, error) {
-	class.Add(1)
+	sent := ctx.Err() == nil
 	value, err := call()
+	if errors.Is(err, backend.ErrUnsupported) {
+		return value, err // a provider knows that without asking
+	}
+	if sent {
+		class.Add(1)
+	}
 	m.note(ctx, err)
+	if err == nil && (class == &m.writes || class == &m.deletes) {
+		m.changes.Add(1)
+	}
 	return value, err
 }
 
@@ -95,6 +104,9 @@ type uploadData struct {
 func (u uploadData) ReadAt(p []byte, off int64) (int, error) {
 	n, err := u.ReaderAt.ReadAt(p, off)
 	u.flow.reach(off + int64(n))
+	if m := u.flow.object.bucket.meter; m.unanswered.Load() == 0 {
+		m.changes.Add(1)
+	}
 	return n, err
 }
 

@@ -63,7 +63,7 @@ type Failure struct {
 // Meter serves all buckets of a mount.
 type Meter struct {
 	reads, lists, writes, deletes atomic.Int64
-	failed                        atomic.Int64
+	failed, changes               atomic.Int64
 	// unanswered and forbidden count the latest requests that ended so, in a row.
 	unanswered, forbidden atomic.Int64
 	down, up              direction
@@ -74,7 +74,7 @@ type Meter struct {
 }
 
 // New returns a meter at zero.
-func New() *Meter { return &Meter{down: direction{name: "download"}, up: direction{name: "upload"}} }
+func New() *Meter { return &Meter{down: direction{name: Download}, up: direction{name: Upload}} }
 
 // Stats never waits for a request.
 func (m *Meter) Stats() Stats {
@@ -100,6 +100,9 @@ func (m *Meter) Stats() Stats {
 	}
 	return s
 }
+
+// Progress grows while changes reach the store, and stands still in an outage.
+func (m *Meter) Progress() int64 { return m.changes.Load() }
 
 // note records how a request ended.
 func (m *Meter) note(ctx context.Context, err error) {

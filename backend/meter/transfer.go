@@ -6,10 +6,16 @@ import (
 	"time"
 )
 
+// The directions of a Transfer.
+const (
+	Download = "download"
+	Upload   = "upload"
+)
+
 // Transfer is the overlapping requests that move one object's bytes one way.
 type Transfer struct {
 	URL       string    `json:"url"`
-	Direction string    `json:"direction"` // download or upload
+	Direction string    `json:"direction"`
 	Started   time.Time `json:"started"`
 	Requests  int       `json:"requests"` // in flight
 	Done      int64     `json:"done"`

@@ -69,7 +69,7 @@ func (g *gate) leave(p pass, err error) {
 	switch {
 	case errors.Is(err, backend.ErrThrottled):
 		g.narrow(p.round, retryAfter(err))
-	case err == nil && p.lease != nil:
+	case err == nil && p.lease != nil && p.round == g.round.Load():
 		g.widen()
 	}
 	g.inFlight.Add(-1)
@@ -137,10 +137,15 @@ func (g *gate) narrow(round int64, asked time.Duration) {
 	}
 }
 
+// widen counts an answer only while requests queue: a limit that nobody
+// reaches has not been shown to be too low.
 func (g *gate) widen() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.answers++; g.limit > 0 && g.answers >= answersPerSlot {
+	if len(g.waiting) == 0 {
+		return
+	}
+	if g.answers++; g.answers >= answersPerSlot {
 		g.limit, g.answers = g.limit+1, 0
 		g.admit()
 	}
