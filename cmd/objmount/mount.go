@@ -64,6 +64,7 @@ type mount struct {
 	engine   *prefetch.Engine
 	bucket   backend.Backend // nil unless the source names one bucket
 	root     node.Node
+	monitor  monitor
 	server   *fs.Server
 
 	drains []func(context.Context) error

@@ -63,6 +63,7 @@ func (m *mount) serve(ctx context.Context) error {
 		m.server.Wait()
 		unmounted()
 	}()
+	m.acceptUnmount()
 	health := systemd.Health{Ping: m.server.Ping, Status: m.statusLine, Progress: m.progress}
 	serving, stop := context.WithCancel(ctx)
 	defer stop()
