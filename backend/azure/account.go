@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
@@ -22,7 +23,10 @@ import (
 // newer than some regions and emulators take.
 const serviceVersion = "2026-02-06"
 
-type account struct{ session *transport.Session[*client] }
+type account struct {
+	session *transport.Session[*client]
+	known   sync.Map // each *bucket by name, with what it has learnt
+}
 
 type client struct {
 	*service.Client
@@ -31,7 +35,9 @@ type client struct {
 }
 
 // New returns the account. It looks for credentials only on first use.
-func New(o Options) backend.Account { return &account{transport.NewSession(o.open, o.KeyFile)} }
+func New(o Options) backend.Account {
+	return &account{session: transport.NewSession(o.open, o.KeyFile)}
+}
 
 func (o Options) open() (*client, error) {
 	id, err := o.identify()
@@ -105,7 +111,10 @@ func (c *client) blob(container, key string) *blockblob.Client {
 	return c.NewContainerClient(container).NewBlockBlobClient(key)
 }
 
-func (a *account) Bucket(name string) backend.Backend { return &bucket{account: a, name: name} }
+func (a *account) Bucket(name string) backend.Backend {
+	b, _ := a.known.LoadOrStore(name, &bucket{account: a, name: name})
+	return b.(*bucket)
+}
 
 func (a *account) Buckets(ctx context.Context) (names []string, err error) {
 	c, err := a.session.Get(ctx)

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 
 	"cloud.google.com/go/auth"
 	"cloud.google.com/go/storage"
@@ -26,6 +27,7 @@ type account struct {
 	options     Options
 	credentials *auth.Credentials // nil if anonymous
 	session     *transport.Session[*client]
+	known       sync.Map // each *bucket by name, with what it has learnt
 }
 
 // client reaches the JSON API two ways. The SDK sends the small requests. Bytes
@@ -71,7 +73,10 @@ func (a *account) open() (*client, error) {
 	return c, nil
 }
 
-func (a *account) Bucket(name string) backend.Backend { return &bucket{account: a, name: name} }
+func (a *account) Bucket(name string) backend.Backend {
+	b, _ := a.known.LoadOrStore(name, &bucket{account: a, name: name})
+	return b.(*bucket)
+}
 
 func (a *account) Buckets(ctx context.Context) ([]string, error) {
 	names, err := a.buckets(ctx)

@@ -41,8 +41,9 @@ func (g *Guard) trust() trust {
 	return trust{}
 }
 
-// Close waits for the probe, so that its object is gone. Call it after the last write.
-func (g *Guard) Close() {
+// Close waits for the probe, so that its object is gone. Call it after the last
+// write. It never fails, since no data is at stake.
+func (g *Guard) Close() error {
 	g.mu.Lock()
 	done := g.probing
 	g.mu.Unlock()
@@ -52,6 +53,7 @@ func (g *Guard) Close() {
 	if err := g.sweep(); err != nil {
 		g.log.Warn("an empty object is left from probing the store's conditions; it is safe to delete", zap.Error(err))
 	}
+	return nil
 }
 
 func (g *Guard) learn() {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -34,6 +35,7 @@ const (
 type account struct {
 	options Options
 	session *transport.Session[*sdk.Client]
+	known   sync.Map // each *bucket by name, with what it has learnt
 }
 
 // New returns the account. It looks for credentials only on first use.
@@ -49,7 +51,10 @@ func New(o Options) backend.Account {
 	return &account{options: o, session: transport.NewSession(o.open, files...)}
 }
 
-func (a *account) Bucket(name string) backend.Backend { return newBucket(a, name) }
+func (a *account) Bucket(name string) backend.Backend {
+	b, _ := a.known.LoadOrStore(name, newBucket(a, name))
+	return b.(*bucket)
+}
 
 func (a *account) Buckets(ctx context.Context) ([]string, error) {
 	var names []string

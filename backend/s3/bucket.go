@@ -73,6 +73,7 @@ func (b *bucket) Stat(ctx context.Context, key string) (backend.Object, error) {
 		return backend.Object{}, err
 	}
 	o := headObject(key, out)
+	o.Checksum.MD5 = b.md5In(out)
 	if aws.ToInt32(out.TagCount) > 0 {
 		o.Tags, err = b.tags(ctx, key)
 	}

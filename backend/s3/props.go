@@ -2,6 +2,8 @@ package s3
 
 import (
 	"cmp"
+	"crypto/md5"
+	"encoding/hex"
 	"maps"
 	"net/http"
 	"slices"
@@ -106,6 +108,17 @@ func headObject(key string, out *sdk.HeadObjectOutput) backend.Object {
 			Native:             native,
 		},
 	}
+}
+
+// md5In returns the ETag where S3 documents it as the MD5 of the bytes.
+func (b *bucket) md5In(out *sdk.HeadObjectOutput) []byte {
+	sum, err := hex.DecodeString(string(version(out.ETag)))
+	plain := out.ServerSideEncryption == "" || out.ServerSideEncryption == types.ServerSideEncryptionAes256 &&
+		amazon(b.account.options.endpoint())
+	if err != nil || len(sum) != md5.Size || !plain || b.directory() {
+		return nil
+	}
+	return sum
 }
 
 // answeredAt stands in for the time of a write, which its answer leaves out.

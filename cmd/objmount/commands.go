@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/objmount/objmount/backend"
 	"github.com/objmount/objmount/cmd/objmount/option"
 	"github.com/objmount/objmount/systemd"
 )
@@ -38,6 +39,7 @@ type app struct {
 	log    *zap.Logger
 	// request is set when mount(8) is the caller.
 	request *systemd.Request
+	account backend.Account // see provider
 }
 
 func run(ctx context.Context, args []string) error {

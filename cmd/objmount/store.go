@@ -7,12 +7,14 @@ import (
 	"github.com/objmount/objmount/backend"
 	"github.com/objmount/objmount/backend/azure"
 	"github.com/objmount/objmount/backend/gcs"
+	"github.com/objmount/objmount/backend/guard"
 	"github.com/objmount/objmount/backend/meter"
 	"github.com/objmount/objmount/backend/retry"
 	"github.com/objmount/objmount/backend/s3"
 	"github.com/objmount/objmount/backend/transport"
 	"github.com/objmount/objmount/cmd/objmount/option"
 	"github.com/objmount/objmount/cmd/objmount/source"
+	"github.com/objmount/objmount/upload"
 	"github.com/objmount/objmount/watchdog"
 )
 
@@ -66,16 +68,34 @@ func (a *app) openStore(cloud backend.Cloud) (*store, error) {
 	return s, nil
 }
 
-func (a *app) provider(cloud backend.Cloud) (backend.Account, error) {
-	switch cloud {
-	case backend.GCS:
-		return gcs.New(a.gcsOptions()), nil
-	case backend.S3:
-		return s3.New(a.s3Options()), nil
-	case backend.Azure:
-		return azure.New(a.azureOptions()), nil
+// guardedBucket is a bucket for the mount to write to. On an S3-compatible store
+// it makes up for conditions that the store ignores.
+func (m *mount) guardedBucket(name string, state *upload.State) backend.Backend {
+	s := m.store
+	if m.source.Cloud() != backend.S3 || !m.s3Options().Compatible() {
+		return s.Bucket(name)
 	}
-	return nil, option.Usagef("%s:// has no buckets; name a gs://, s3:// or az:// source", cloud)
+	probeKey := m.source.Folder() + backend.ReservedFolder + "/" + state.ID() + "/probe"
+	guarded := guard.New(s.meter.Backend(s.provider.Bucket(name)), probeKey, m.log)
+	m.onClose(guarded.Close)
+	return s.watchdog.Backend(s.retry.Backend(guarded))
+}
+
+// provider is made once, so that a mount keeps the connection, the token and the
+// facts about the store that its first request brought.
+func (a *app) provider(cloud backend.Cloud) (backend.Account, error) {
+	switch {
+	case a.account != nil:
+	case cloud == backend.GCS:
+		a.account = gcs.New(a.gcsOptions())
+	case cloud == backend.S3:
+		a.account = s3.New(a.s3Options())
+	case cloud == backend.Azure:
+		a.account = azure.New(a.azureOptions())
+	default:
+		return nil, option.Usagef("%s:// has no buckets; name a gs://, s3:// or az:// source", cloud)
+	}
+	return a.account, nil
 }
 
 // gcsOptions also gives Pub/Sub its credentials.
