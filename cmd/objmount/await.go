@@ -31,10 +31,15 @@ func (m *mount) awaitStore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return m.await(ctx, func(ctx context.Context) error { return m.probe(ctx, account) })
+}
+
+// await repeats probe for as long as the way of starting allows.
+func (m *mount) await(ctx context.Context, probe func(context.Context) error) error {
 	m.notifier.Waiting("connecting to "+m.source.String(), m.network.retry.AttemptTimeout)
 	began := time.Now()
 	for failures := 1; ; failures++ {
-		err := m.probe(ctx, account)
+		err := probe(ctx)
 		if !backend.Retryable(err) {
 			return err
 		}
