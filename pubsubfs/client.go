@@ -48,7 +48,8 @@ var defaultPace = pace{
 type Service struct {
 	// Emulator is the host and port of an emulator, which is used anonymously.
 	Emulator string
-	// Credentials is called on first use, and again until it succeeds.
+	// Credentials is called before each request, and fails unless they have a token.
+	// Left to gRPC, an outage of the token service would count as a refusal.
 	Credentials func(context.Context) (*auth.Credentials, error)
 }
 
@@ -82,14 +83,26 @@ func (c *Client) Close() {
 	}
 }
 
-func (c *Client) connect() (*api, error) {
+func (c *Client) connect(ctx context.Context, a action) (*api, error) {
+	var credentials *auth.Credentials
+	var err error
+	if c.service.Emulator == "" {
+		if credentials, err = c.service.Credentials(ctx); err != nil {
+			return nil, a.withoutCredentials(err)
+		}
+	}
+	api, err := c.dial(credentials)
+	return api, a.failed(err)
+}
+
+func (c *Client) dial(credentials *auth.Credentials) (*api, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.api != nil {
 		return c.api, nil
 	}
 	ctx := context.Background()
-	options, err := c.service.options(ctx)
+	options, err := c.service.options(credentials)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +120,7 @@ func (c *Client) connect() (*api, error) {
 	return c.api, nil
 }
 
-func (s Service) options(ctx context.Context) ([]option.ClientOption, error) {
+func (s Service) options(credentials *auth.Credentials) ([]option.ClientOption, error) {
 	// Left alone, gRPC waits up to two minutes before it notices that an outage is over.
 	reconnect := grpc.WithConnectParams(grpc.ConnectParams{
 		Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: maxPause},
@@ -118,26 +131,24 @@ func (s Service) options(ctx context.Context) ([]option.ClientOption, error) {
 			grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponse)))
 		return []option.ClientOption{option.WithGRPCConn(conn), option.WithoutAuthentication()}, err
 	}
-	credentials, err := s.Credentials(ctx)
 	return []option.ClientOption{
 		option.WithAuthCredentials(credentials),
 		option.WithTelemetryDisabled(),
 		option.WithGRPCConnectionPool(connections),
 		option.WithGRPCDialOption(reconnect),
 		option.WithGRPCDialOption(grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 5 * time.Minute})),
-	}, err
+	}, nil
 }
 
 // call runs do, and again after a failure that may pass, until patience is up.
 func (c *Client) call(ctx context.Context, a action, patience time.Duration, do func(context.Context, *api) error) error {
-	api, err := c.connect()
-	if err != nil {
-		return a.withoutCredentials(err)
-	}
 	pause, start := gax.Backoff{Initial: 50 * time.Millisecond, Max: maxPause}, time.Now()
 	for {
 		attempt, cancel := context.WithTimeout(ctx, attemptLimit)
-		err := a.failed(do(attempt, api))
+		api, err := c.connect(attempt, a)
+		if err == nil {
+			err = a.failed(do(attempt, api))
+		}
 		cancel()
 		if err != nil && ctx.Err() != nil {
 			return ctx.Err()

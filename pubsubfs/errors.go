@@ -1,6 +1,7 @@
 package pubsubfs
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -45,7 +46,7 @@ func (a action) refused(kind error, format string, args ...any) *failure {
 
 func (a action) withoutCredentials(err error) error {
 	kind := backend.ErrDenied
-	if backend.Retryable(err) {
+	if backend.Retryable(err) || errors.Is(err, context.DeadlineExceeded) {
 		kind = backend.ErrUnavailable
 	}
 	return a.refused(kind, "%v", err)

@@ -96,7 +96,7 @@ func (f *feed) run(ctx context.Context) {
 			working, reported, pause = true, false, gax.Backoff{}
 			f.set(false, nil)
 		}}
-		err := check(ctx)
+		err := within(ctx, 3*f.sub.client.pace.probe, f.sub.consuming(), check) // subscribing takes up to three requests
 		if err == nil {
 			err = s.run(ctx, clientID)
 		}

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -24,9 +25,28 @@ func ParseName(text string) (Name, error) { return parseName(text, "topics") }
 // ParseTopic is ParseName for which a single word is a topic of project.
 func ParseTopic(text, project string) (Name, error) { return parseIn(text, "topics", project) }
 
-// ParseSubscription reads NAME, PROJECT/NAME or projects/PROJECT/subscriptions/NAME.
-func ParseSubscription(text, project string) (Name, error) {
-	return parseIn(text, "subscriptions", project)
+// ParseBinding reads TOPIC=SUBSCRIPTION, where either may have a project. The
+// topic may be left out if just one is among the names that are shown.
+func ParseBinding(text string, shown []Name) (topic, subscription Name, err error) {
+	l := newLayout(shown)
+	left, right, bound := strings.Cut(text, "=")
+	switch {
+	case bound && l.named[left] != Name{}:
+		topic = l.named[left]
+	case bound:
+		topic, err = ParseTopic(left, l.home)
+	case len(l.named) == 1:
+		topic, right = slices.Collect(maps.Keys(l.folders))[0], text
+	default:
+		err = fmt.Errorf("%q could belong to several topics: write TOPIC=%s", text, text)
+	}
+	if err == nil && l.folderOf(topic) == "" {
+		err = fmt.Errorf("the topic %s is not mounted: add --pubsub %s", topic, topic)
+	}
+	if err == nil {
+		subscription, err = parseIn(right, "subscriptions", l.home)
+	}
+	return topic, subscription, err
 }
 
 func parseIn(text, collection, project string) (Name, error) {

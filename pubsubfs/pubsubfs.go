@@ -116,6 +116,9 @@ func New(client *Client, o Options) (*FS, error) {
 	for name := range fs.layout.folders {
 		fs.topic(name).wanted.Store(true)
 	}
+	for name := range o.Subscriptions {
+		fs.topic(name).wanted.Store(true)
+	}
 	fs.findSpools()
 	fs.workers.Go(func() { fs.scratch.sweep(fs.life) })
 	fs.workers.Go(fs.upkeep)
@@ -156,22 +159,26 @@ func (fs *FS) findSpools() {
 // Root is the folder of topics.
 func (fs *FS) Root() node.Node { return fs.root }
 
-// Check subscribes to the named topics, and seeks back over batches that were
-// never committed. Whatever fails is tried again for as long as fs is open.
+// Check subscribes to the named topics, seeks back over batches that were never
+// committed, and lists the projects that are shown whole. What fails of the first
+// two is tried again for as long as fs is open.
 func (fs *FS) Check(ctx context.Context) error {
+	listed := make(chan error, 1)
+	go func() {
+		listed <- within(ctx, startLimit, listing(fs.layout.home), func(ctx context.Context) error {
+			_, err := fs.root.list(ctx)
+			return err
+		})
+	}()
+	return errors.Join(fs.prepareWanted(ctx), <-listed)
+}
+
+func (fs *FS) prepareWanted(ctx context.Context) error {
 	return eachTopic(fs.known(), func(t *topic) error {
 		if !t.wanted.Load() {
 			return nil
 		}
 		return within(ctx, startLimit, t.sub.subscribing(), t.prepare)
-	})
-}
-
-// CheckProjects lists the projects that are shown whole, to learn whether that works.
-func (fs *FS) CheckProjects(ctx context.Context) error {
-	return within(ctx, startLimit, listing(fs.layout.home), func(ctx context.Context) error {
-		_, err := fs.root.list(ctx)
-		return err
 	})
 }
 
@@ -185,7 +192,7 @@ func (fs *FS) upkeep() {
 		case <-fs.life.Done():
 			return
 		case <-retry.C:
-			_ = fs.Check(fs.life)
+			_ = fs.prepareWanted(fs.life)
 		case <-touch.C:
 			_ = eachTopic(fs.known(), func(t *topic) error { return t.touch(fs.life) })
 		}

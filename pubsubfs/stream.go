@@ -40,7 +40,7 @@ type stream struct {
 }
 
 func (s *stream) run(ctx context.Context, clientID string) error {
-	api, err := s.sub.client.connect()
+	api, err := s.sub.client.connect(ctx, s.sub.consuming())
 	if err != nil {
 		return err
 	}

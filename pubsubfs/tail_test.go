@@ -1,6 +1,7 @@
 package pubsubfs
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"strings"
@@ -17,7 +18,7 @@ func (f *fixture) follow(tail node.Handle, lines int) []string {
 		f.must(err)
 		text, seen = append(text, data.Slices[0]...), seen+strings.Count(string(data.Slices[0]), "\n")
 	}
-	return f.dataOf(string(text))
+	return f.dataOf(string(text[:bytes.LastIndexByte(text, '\n')+1]))
 }
 
 func TestTailFollowsNewMessagesAndConsumesNothing(t *testing.T) {

@@ -130,8 +130,8 @@ func TestAProjectThatCannotBeListedIsNotShownEmpty(t *testing.T) {
 	f := newFixture(t)
 	f.options.Names = []Name{{Project: "shop"}}
 	f.start().refuse(codes.Unavailable)
-	f.fails(f.fs.CheckProjects(t.Context()), backend.ErrUnavailable)
-	_, err := f.tryAt("orders")
+	f.fails(f.fs.Check(t.Context()), backend.ErrUnavailable)
+	_, err := f.tryAt("refunds")
 	f.fails(err, backend.ErrUnavailable)
 	f.refuse(codes.PermissionDenied)
 	for _, folder := range []string{"", inbox, batchesDir} {

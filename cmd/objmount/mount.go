@@ -63,6 +63,7 @@ type mount struct {
 	store    *store // nil for a Pub/Sub source
 	engine   *prefetch.Engine
 	bucket   backend.Backend // nil unless the source names one bucket
+	topics   topics
 	root     node.Node
 	monitor  monitor
 	server   *fs.Server
@@ -165,6 +166,9 @@ func (m *mount) preparePoint() error {
 // start builds the tree and mounts it. Ending ctx abandons the start; lifetime
 // lasts as long as the mount.
 func (m *mount) start(ctx, lifetime context.Context) error {
+	if err := m.planPubsub(ctx); err != nil {
+		return err
+	}
 	if m.source.Scheme != source.PubSub {
 		if err := m.awaitStore(ctx); err != nil {
 			return err
@@ -195,11 +199,10 @@ func (m *mount) attach() (err error) {
 	if err := mountpoint.Check(m.point, m.mounting.allowOther); err != nil {
 		return err
 	}
-	hasTopics := m.source.Scheme == source.PubSub || len(m.pubsub.topics) > 0
 	m.server, err = fs.Mount(m.root, m.point, fs.Options{
 		Source: m.source.String(),
 		// Consuming a message is an rm. The bucket's own tree still refuses changes.
-		ReadOnly:   m.mounting.readOnly && !hasTopics,
+		ReadOnly:   m.mounting.readOnly && m.topics.tree == nil,
 		AllowOther: m.mounting.allowOther,
 		Flags:      systemd.KernelFlags(m.parsed.MountWords),
 		Log:        m.log,
