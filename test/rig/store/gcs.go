@@ -106,6 +106,8 @@ func (c *call) gcs() route {
 		return route{OpBucket, strings.Join(path, ""), c.gcsBucket}
 	case path[1] == "iam" && path[len(path)-1] == "testPermissions":
 		return route{OpBucket, "", c.gcsPermissions}
+	case path[1] == "storageLayout":
+		return route{OpBucket, "", c.gcsLayout}
 	case path[1] != "o":
 		return c.unsupported()
 	case c.q.Has("upload_id"):
@@ -133,6 +135,9 @@ func (c *call) gcs() route {
 // gcsBucket describes the bucket, or lists it if name is empty.
 func (c *call) gcsBucket(name string) error {
 	bucket := map[string]string{"name": Name, "id": Name, "storageClass": "STANDARD"}
+	if c.rules.NoTemporaries {
+		bucket["storageClass"] = "NEARLINE"
+	}
 	if name == "" {
 		c.delayList(1)
 		c.json(map[string]any{"items": []any{bucket}})
@@ -145,11 +150,13 @@ func (c *call) gcsBucket(name string) error {
 
 func (c *call) gcsPermissions(string) error {
 	c.delayRead()
-	granted := c.q["permissions"]
-	if c.rules.NoTemporaries {
-		granted = slices.DeleteFunc(granted, func(name string) bool { return name == "storage.objects.delete" })
-	}
-	c.json(map[string]any{"permissions": granted})
+	c.json(map[string]any{"permissions": c.q["permissions"]})
+	return nil
+}
+
+func (c *call) gcsLayout(string) error {
+	c.delayRead()
+	c.json(map[string]any{"bucket": Name, "hierarchicalNamespace": map[string]bool{"enabled": false}})
 	return nil
 }
 

@@ -28,7 +28,7 @@ type Rules struct {
 	IgnoresConditions bool // of S3 writes and deletes
 	IgnoresStartKey   bool // of listings
 	NoMove            bool // on GCS
-	// NoTemporaries tells a GCS client that asks that it may not delete objects.
+	// NoTemporaries tells a GCS client that asks that the bucket charges for early deletes.
 	NoTemporaries bool
 }
 
