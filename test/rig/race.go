@@ -122,9 +122,14 @@ func (r *race) cutoff(name string) time.Duration {
 	defer r.mu.Unlock()
 	cutoff := max(leastCutoff, r.bestPeer()*3/2)
 	for _, m := range r.mounters {
-		if runs := r.done[m.name]; ours(m.name) && len(runs) > 0 {
-			cutoff = max(cutoff, 2*runs[0].Stored)
+		if !ours(m.name) {
+			continue
 		}
+		runs := r.done[m.name]
+		if len(runs) == 0 {
+			return r.limit
+		}
+		cutoff = max(cutoff, 2*runs[0].Stored)
 	}
 	return min(cutoff, r.limit)
 }

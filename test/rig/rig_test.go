@@ -45,3 +45,15 @@ func TestEveryWorkloadCanBeRead(t *testing.T) {
 		}
 	}
 }
+
+func TestAPeerIsNotStoppedWhileObjmountIsStillRunning(t *testing.T) {
+	r := &race{settings: settings{limit: 30 * time.Second}, mounters: []mounter{{name: "objmount-s3"}, {name: "geesefs"}, {name: "s3fs"}}}
+	r.done = map[string][]result{"geesefs": {took("write", "geesefs", 1)}}
+	if got := r.cutoff("s3fs"); got != r.limit {
+		t.Errorf("before objmount has finished, a peer gets %v", got)
+	}
+	r.done["objmount-s3"] = []result{took("write", "objmount-s3", 8)}
+	if got := r.cutoff("s3fs"); got != 16*time.Second {
+		t.Errorf("after objmount took 8 s, a peer gets %v", got)
+	}
+}
