@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"go.uber.org/zap"
 
@@ -29,18 +28,27 @@ type folderMove struct {
 	Markers  []string `json:",omitempty"`
 }
 
+func (m folderMove) valid() bool {
+	return strings.HasSuffix(m.From, "/") && strings.HasSuffix(m.To, "/") && !strings.HasPrefix(m.To, m.From) && !strings.HasPrefix(m.From, m.To) &&
+		!slices.ContainsFunc(m.Markers, func(key string) bool { return !m.isMarker(key) })
+}
+
+func (m folderMove) isMarker(key string) bool {
+	return strings.HasPrefix(key, m.From[:len(m.From)-1]) && !strings.HasPrefix(key, m.From)
+}
+
 // MoveFolder renames every key that starts with from, Files included. Both
 // prefixes end in "/". markers are the folder's own objects outside that prefix,
 // such as "a" or "a_$folder$" for "a/", and move last. It waits for the bucket even with WriteBack. Once
 // anything has moved, an outage fails the call but not the move, which goes on
 // here or on the next mount.
 func (s *Store) MoveFolder(ctx context.Context, from, to string, markers ...backend.Object) error {
-	if !strings.HasSuffix(from, "/") || !strings.HasSuffix(to, "/") || strings.HasPrefix(to, from) || strings.HasPrefix(from, to) {
+	m := &mover{s: s, folderMove: folderMove{From: from, To: to}, name: moveRecords + newName(), known: map[string]backend.Object{}, answered: make(chan struct{})}
+	if !m.valid() {
 		return fmt.Errorf("move %s to %s: %w", s.bucket.URL(from), s.bucket.URL(to), syscall.EINVAL)
 	}
-	m := &mover{s: s, folderMove: folderMove{From: from, To: to}, name: moveRecords + newName(), known: map[string]backend.Object{}, answered: make(chan struct{})}
 	for _, obj := range markers {
-		if strings.HasPrefix(obj.Key, from[:len(from)-1]) && !strings.HasPrefix(obj.Key, from) {
+		if m.isMarker(obj.Key) {
 			m.Markers, m.known[obj.Key] = append(m.Markers, obj.Key), obj
 		}
 	}
@@ -89,9 +97,7 @@ func (m *mover) run() {
 	if backend.Retryable(err) && m.begun {
 		s.log.Warn("a folder rename will be tried again", zap.String("from", s.bucket.URL(m.From)), zap.String("to", s.bucket.URL(m.To)), zap.Error(err))
 		s.pausedMoves++
-		time.AfterFunc(retryPause, func() {
-			s.mu.Lock()
-			defer s.unlock()
+		s.afterPause(func() {
 			s.pausedMoves--
 			s.chore(m.run)
 		})

@@ -65,11 +65,18 @@ func (f *File) keep(cause error) string {
 	if !partial {
 		note.Written = nil
 	}
+	// The spool itself can be the kept file, unless a commit needs bytes past the end.
+	linkable := local[0].n == note.Size && local[0].src.(*spool).frozen <= note.Size
 	f.holds++
 	f.reopenSpools()
 	s.chores++
 	s.later(func() {
-		err := s.saveKept(note, func(path string) error { return assemble(path, note.Size, local) })
+		err := s.saveKept(note, func(path string) error {
+			if only := local[0].src.(*spool).file; linkable {
+				return errors.Join(os.Link(only.Name(), path), only.Truncate(note.Size)) // takes no space
+			}
+			return assemble(path, note.Size, local)
+		})
 		s.mu.Lock()
 		defer s.unlock()
 		s.chores--
@@ -92,11 +99,6 @@ func (f *File) keep(cause error) string {
 
 // assemble makes a sparse file of the local extents.
 func assemble(path string, size int64, local []extent) error {
-	if only := local[0].src.(*spool).file; len(local) == 1 && local[0].n == size {
-		if info, err := only.Stat(); err == nil && info.Size() >= size {
-			return errors.Join(os.Link(only.Name(), path), only.Truncate(size)) // takes no space
-		}
-	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err

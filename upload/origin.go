@@ -56,22 +56,27 @@ func (s *Store) leave(o *origin, f *File) {
 	}
 }
 
-// dropTemporary deletes an object of ours. If that fails, the next mount tries again.
+// dropTemporary deletes an object of ours.
 func (s *Store) dropTemporary(key string) {
-	s.chore(func() {
-		err := s.bucket.Delete(s.ctx, key, "")
-		s.cleaned(temporaryRecords+key, key, err)
-	})
+	s.cleanUp(temporaryRecords+key, key, func() error { return s.bucket.Delete(s.ctx, key, "") })
 }
 
-func (s *Store) cleaned(record, key string, err error) {
-	s.mu.Lock()
-	defer s.unlock()
-	if err == nil {
-		s.journal.Delete(record)
-	} else if !s.closed {
-		s.log.Warn("could not clean up; the next mount will", zap.String("url", s.bucket.URL(key)), zap.Error(err))
-	}
+// cleanUp frees what a record stands for, and then deletes the record. It tries
+// again after an outage, and leaves any other failure to the next mount.
+func (s *Store) cleanUp(record, key string, free func() error) {
+	s.chore(func() {
+		err := free()
+		s.mu.Lock()
+		defer s.unlock()
+		switch {
+		case err == nil:
+			s.journal.Delete(record)
+		case backend.Retryable(err):
+			s.afterPause(func() { s.cleanUp(record, key, free) })
+		case !s.closed:
+			s.log.Warn("could not clean up; the next mount will try again", zap.String("url", s.bucket.URL(key)), zap.Error(err))
+		}
+	})
 }
 
 // reads reports whether l takes bytes from o, other than those that it shares with except.

@@ -1,6 +1,7 @@
 package upload
 
 import (
+	"slices"
 	"strconv"
 
 	"github.com/objmount/objmount/backend"
@@ -36,6 +37,17 @@ type changeState struct {
 	Base    objectState      `json:",omitzero"`
 	Meta    backend.Metadata `json:",omitzero"`
 	Extents []extentState    `json:",omitempty"`
+}
+
+func (c changeState) valid() bool {
+	var off int64
+	for _, e := range c.Extents {
+		from := off + e.Shift
+		if off += e.Size; e.Size <= 0 || off < 0 || e.Object.Version != "" && (from < 0 || from > e.Object.Size-e.Size) {
+			return false
+		}
+	}
+	return c.Key != ""
 }
 
 // objectState leaves out the properties, which a Stat brings back.
@@ -77,6 +89,10 @@ type transferState struct {
 	Change uint64           `json:",omitempty"`
 	Meta   backend.Metadata `json:",omitempty"`
 	Sizes  []int64          `json:",omitempty"`
+}
+
+func (t transferState) valid() bool {
+	return !slices.ContainsFunc(t.Sizes, func(size int64) bool { return size <= 0 })
 }
 
 func changeRecord(seq uint64) string { return changeRecords + strconv.FormatUint(seq, 10) }

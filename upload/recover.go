@@ -32,12 +32,19 @@ type saved struct {
 	moves       map[string]folderMove
 }
 
+// checked is a record that can tell whether objmount could have written it.
+type checked interface{ valid() bool }
+
 func decodeKind[T any](table journal.Table, kind string, problems *[]error) map[string]T {
 	records := map[string]T{}
 	for name, text := range table {
 		if rest, ok := strings.CutPrefix(name, kind); ok {
 			var record T
-			if err := json.Unmarshal(text, &record); err != nil {
+			err := json.Unmarshal(text, &record)
+			if r, ok := any(record).(checked); ok && err == nil && !r.valid() {
+				err = errors.New("it makes no sense")
+			}
+			if err != nil {
 				*problems = append(*problems, fmt.Errorf("record %s: %w", name, err))
 				continue
 			}
@@ -60,8 +67,8 @@ func decode(table journal.Table) (saved, error) {
 	}
 	for name, c := range decodeKind[changeState](table, changeRecords, &problems) {
 		seq, err := strconv.ParseUint(name, 10, 63)
-		if err != nil || seq == 0 || slices.ContainsFunc(c.Extents, func(e extentState) bool { return e.Size <= 0 }) {
-			problems = append(problems, fmt.Errorf("record %s%s makes no sense", changeRecords, name))
+		if err != nil || seq == 0 {
+			problems = append(problems, fmt.Errorf("record %s%s has no number", changeRecords, name))
 		}
 		all.changes[seq] = c
 	}

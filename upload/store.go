@@ -210,6 +210,15 @@ func (s *Store) chore(task func()) {
 	})
 }
 
+// afterPause runs do under the lock, once an outage may have passed.
+func (s *Store) afterPause(do func()) {
+	time.AfterFunc(retryPause, func() {
+		s.mu.Lock()
+		defer s.unlock()
+		do()
+	})
+}
+
 // announce wakes the callers of until.
 func (s *Store) announce() {
 	if s.progress != nil {

@@ -371,7 +371,7 @@ func (t *transfer) abort() {
 		s.journal.Delete(t.partRecord(p.number))
 	}
 	t.record()
-	s.chore(func() {
+	s.cleanUp(transferRecords+t.name, t.key, func() error {
 		s.mu.Lock()
 		err := s.until(s.ctx, func() bool { return t.active == 0 })
 		s.unlock()
@@ -380,6 +380,6 @@ func (t *transfer) abort() {
 		} else if err == nil && t.resumed {
 			err = s.sweep(s.ctx, t.scratch())
 		}
-		s.cleaned(transferRecords+t.name, t.key, err)
+		return err
 	})
 }
