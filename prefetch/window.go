@@ -11,21 +11,19 @@ const (
 func windowFor(length int64, fromStart bool) int64 {
 	switch {
 	case fromStart && length >= 512*kib:
-		return 8 * length
+		return 16 * length
 	case length >= 2*mib:
 		return 4 * length
 	}
 	return max(minWindow, length)
 }
 
-// resize returns c's share of the memory for a window of that size. Past two
-// blocks a window grows only while its reader has to wait.
-func (o *object) resize(c *cursor, window int64, stalled bool) int64 {
+// resize sets c's window. Past two blocks it grows only while its reader has to wait.
+func (o *object) resize(c *cursor, window int64, stalled bool) {
 	if !stalled {
 		window = min(window, max(c.window, 2*o.e.blockSize, windowFor(o.headStart, true)))
 	}
 	c.window = window
-	return o.e.claim(c, window)
 }
 
 // nextRequest is the size of the request that starts lead bytes into a window
@@ -53,7 +51,8 @@ func (o *object) planForward(c *cursor, stalled bool) {
 		o.e.claim(c, 0)
 		return
 	}
-	window := o.resize(c, min(windowFor(length, c.off == 0), stop-c.end+o.e.blockSize), stalled)
+	o.resize(c, windowFor(length, c.off == 0), stalled)
+	window := o.e.claim(c, min(c.window, stop-c.end+o.e.blockSize))
 	for {
 		lead := c.planned.len()
 		size := o.nextRequest(lead, window, stop-c.planned.end)
@@ -66,7 +65,8 @@ func (o *object) planForward(c *cursor, stalled bool) {
 
 func (o *object) planBackward(c *cursor, stalled bool) {
 	c.planned = span{min(c.off, c.planned.off), c.off}
-	window := o.resize(c, windowFor(c.len(), false), stalled)
+	o.resize(c, windowFor(c.len(), false), stalled)
+	window := o.e.claim(c, c.window)
 	for {
 		lead := c.planned.len()
 		size := o.nextRequest(lead, window, c.planned.off)
