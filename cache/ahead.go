@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/objmount/objmount/backend"
 )
@@ -14,20 +15,52 @@ const flatLimit = 1000
 // ListAhead fetches the folder's listing before anyone asks. For the same one
 // request it lists the subtree flat, which serves every folder that fits on the page.
 func (f *Folder) ListAhead(ctx context.Context) error {
-	c := f.cache
-	if !c.traits.ListsUnsorted && !c.omitsFolders.Load() {
-		if err := f.listFlat(ctx); err != nil {
-			return err
-		}
+	if err := f.listFlat(ctx, "", flatLimit); err != nil {
+		return err
 	}
 	return f.Warm(ctx)
 }
 
-func (f *Folder) listFlat(ctx context.Context) error {
+// ListRowAhead is ListAhead for this folder and the siblings after it, in one
+// request for that many keys. It reports whether the next row is worth asking for.
+func (f *Folder) ListRowAhead(ctx context.Context, keys int) (worked bool, err error) {
+	above, name := Split(f.prefix)
+	if err := f.cache.Folder(above).listFlat(ctx, above+name, min(keys, flatLimit)); err != nil {
+		return false, err
+	}
+	_, worked = f.Subfolders()
+	return worked, f.Warm(ctx)
+}
+
+// Weigh counts the entries of the subtree as last listed. ok is false if there
+// are more than limit, or if some folder has not been listed.
+func (f *Folder) Weigh(limit int) (entries int, ok bool) {
+	f.mu.Lock()
+	whole := f.whole
+	f.mu.Unlock()
+	if whole == nil || whole.entries > limit {
+		return 0, false
+	}
+	entries = whole.entries
+	for _, name := range whole.subfolders {
+		below, ok := f.cache.Folder(f.prefix + name + "/").Weigh(limit - entries)
+		if !ok {
+			return 0, false
+		}
+		entries += below
+	}
+	return entries, true
+}
+
+// listFlat fills the folders that lie wholly on one deep page, which starts after that key.
+func (f *Folder) listFlat(ctx context.Context, after string, limit int) error {
 	c := f.cache
+	if c.traits.ListsUnsorted || c.omitsFolders.Load() {
+		return nil
+	}
 	defer c.pinChanges()()
 	at := c.now()
-	flat, err := c.bucket.List(ctx, backend.Query{Prefix: f.prefix, Limit: min(flatLimit, c.traits.PageSize)})
+	flat, err := c.bucket.List(ctx, backend.Query{Prefix: f.prefix, After: after, Limit: min(limit, c.traits.PageSize)})
 	if flat.OmitsFolders {
 		c.omitsFolders.Store(true)
 	}
@@ -61,7 +94,7 @@ func (f *Folder) listFlat(ctx context.Context) error {
 		}
 	}
 	for _, prefix := range prefixes {
-		if flat.Next != "" && strings.HasPrefix(cut, prefix) || prefix != f.prefix && !c.isShown(prefix) {
+		if after != "" && prefix <= after || flat.Next != "" && strings.HasPrefix(cut, prefix) || prefix != f.prefix && !c.isShown(prefix) {
 			continue
 		}
 		below := c.Folder(prefix)
@@ -131,15 +164,22 @@ func (f *Folder) PrepareAttrs(ctx context.Context) error {
 	return err
 }
 
-// Subfolders returns the names of the subfolders, if a fresh listing of the folder has begun to arrive.
-func (f *Folder) Subfolders() (names []string, listed bool) {
+// Subfolders returns the names of the subfolders as last listed. fresh says that
+// they are from a listing that is still valid, and has at least begun to arrive.
+func (f *Folder) Subfolders() (names []string, fresh bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if l := f.current(f.horizon()); l != nil && len(l.pages) > 0 {
 		return slices.Clip(l.subfolders), true
 	}
+	if f.whole != nil {
+		return f.whole.subfolders, false
+	}
 	return nil, false
 }
+
+// Lifetime is the TTL now in force.
+func (c *Cache) Lifetime() time.Duration { return time.Duration(c.ttl.Load()) }
 
 // Snapshot is a run of a folder's entries as last listed, which may be long ago.
 type Snapshot struct {

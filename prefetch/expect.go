@@ -16,7 +16,8 @@ const (
 type expectation struct{ cost int64 }
 
 // Expect fetches the first n bytes of obj ahead of its Open, after more urgent
-// work. If ok is false there is no room now. Open takes the bytes over, and cancel
+// work, or its footer if that is what readers have been starting with.
+// If ok is false there is no room now. Open takes the bytes over, and cancel
 // does nothing from then on; before, it drops them.
 func (e *Engine) Expect(b backend.Backend, obj backend.Object, n int64) (cancel func(), ok bool) {
 	id := identify(b, obj)
@@ -27,13 +28,18 @@ func (e *Engine) Expect(b backend.Backend, obj backend.Object, n int64) (cancel 
 		return func() {}, true
 	}
 	o := e.object(b, obj.Key, id)
+	if o.size > smallObject && e.habits.current() == readsFooter {
+		head = o.opening()
+	} else {
+		o.headStart = head.len()
+	}
 	mine := &expectation{cost: o.cost(head, e.expected)}
 	if e.expected+mine.cost > e.maxExpected() || !o.roomAhead(head, e.expected) {
 		o.discard()
 		return func() {}, false
 	}
 	o.request(head, e.expected, expected)
-	o.expectation, o.headStart = mine, head.len()
+	o.expectation = mine
 	e.expected += mine.cost
 	e.expectedLast = time.Now()
 	return func() {
