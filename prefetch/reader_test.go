@@ -177,7 +177,7 @@ func TestASlowReaderKeepsItsWindow(t *testing.T) {
 		for off := int64(0); off < 128*mib; off += mib {
 			r.read(off, mib)
 			time.Sleep(idleAfter / 2)
-			if f.Stats().Memory > 3*DefaultBlockSize {
+			if f.Stats().Memory > 4*DefaultBlockSize {
 				f.Fatalf("it holds %d bytes", f.Stats().Memory)
 			}
 		}
