@@ -71,7 +71,7 @@ func Mount(root node.Node, mountpoint string, o Options) (*Server, error) {
 		top, err = identify(mountpoint)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("mount %s: %w", mountpoint, err), s.Detach())
+		return nil, errors.Join(fmt.Errorf("mount %s: %w", mountpoint, err), Detach(mountpoint))
 	}
 	a.device.Store(top.device)
 	go a.prune(ctx)
@@ -90,13 +90,13 @@ func (s *Server) Wait() { s.fuse.Wait() }
 // Unmount fails while the mount is in use.
 func (s *Server) Unmount() error { return s.fuse.Unmount() }
 
-// Detach takes the mount out of the file tree even while it is in use. Files
+// Detach takes a mount out of the file tree even while it is in use. Files
 // that are open keep working until they are closed.
-func (s *Server) Detach() error {
+func Detach(mountpoint string) error {
 	if os.Geteuid() == 0 {
-		return os.NewSyscallError("umount "+s.mountpoint, unix.Unmount(s.mountpoint, unix.MNT_DETACH))
+		return os.NewSyscallError("umount "+mountpoint, unix.Unmount(mountpoint, unix.MNT_DETACH))
 	}
-	if out, err := exec.Command("fusermount3", "-u", "-z", s.mountpoint).CombinedOutput(); err != nil {
+	if out, err := exec.Command("fusermount3", "-u", "-z", mountpoint).CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, strings.TrimSpace(string(out)))
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/objmount/objmount/cmd/objmount/mountpoint"
+	"github.com/objmount/objmount/fs"
 	"github.com/objmount/objmount/systemd"
 )
 
@@ -52,7 +53,7 @@ func (m *mount) run(ctx context.Context, ready func() error) (err error) {
 		return err
 	}
 	if err := ready(); err != nil {
-		return errors.Join(err, m.server.Detach())
+		return errors.Join(err, fs.Detach(m.point))
 	}
 	return m.serve(ctx)
 }
@@ -115,7 +116,7 @@ func (m *mount) leave(ctx, mounted context.Context) error {
 		return failures
 	}
 	m.log.Warn("the mount is in use; detaching it", zap.String("mountpoint", m.point))
-	if err := m.server.Detach(); err != nil {
+	if err := fs.Detach(m.point); err != nil {
 		m.log.Warn("cannot detach the mount", zap.Error(err))
 	}
 	for done := int64(-1); done != m.progress(); {

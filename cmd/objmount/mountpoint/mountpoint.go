@@ -4,15 +4,14 @@ package mountpoint
 
 import (
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/objmount/objmount/fs"
 )
 
 // Type is what the mount table calls objmount's mounts.
@@ -80,18 +79,7 @@ func ClearDead(path string) (bool, error) {
 	if !Dead(path) {
 		return false, nil
 	}
-	return true, Detach(path)
-}
-
-// Detach takes a mount out of the file tree, even while it is in use.
-func Detach(path string) error {
-	if os.Geteuid() == 0 {
-		return os.NewSyscallError("umount "+path, unix.Unmount(path, unix.MNT_DETACH))
-	}
-	if out, err := exec.Command("fusermount3", "-u", "-z", path).CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, strings.TrimSpace(string(out)))
-	}
-	return nil
+	return true, fs.Detach(path)
 }
 
 // Inside reports whether path is folder or lies under it. Both are resolved.
