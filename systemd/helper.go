@@ -5,15 +5,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 )
-
-// IsMountHelper reports whether mount(8) would run a program of this name.
-func IsMountHelper(program string) bool { return strings.HasPrefix(filepath.Base(program), "mount.") }
 
 // Request is what mount(8) asks of its helper.
 type Request struct {
@@ -51,6 +47,18 @@ func ParseRequest(args []string) (Request, error) {
 // Args spells r as the arguments of the mount command.
 func (r Request) Args() []string {
 	return []string{"-o", strings.Join(r.Options, ","), "--", r.Source, r.Mountpoint}
+}
+
+// ParseUnmountRequest reads the arguments of umount(8)'s helper. A request is not
+// plain if it has a flag that changes how to unmount, such as -l or -f.
+func ParseUnmountRequest(args []string) (mountpoint string, plain bool) {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.BoolP("no-mtab", "n", false, "")
+	flags.BoolP("verbose", "v", false, "")
+	flags.StringP("types", "t", "", "")
+	err := flags.Parse(args)
+	return flags.Arg(0), err == nil && flags.NArg() == 1
 }
 
 // InMountUnit reports whether systemd started this process for a mount unit,

@@ -16,14 +16,19 @@ import (
 
 const standardPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+// completePath makes up for the PATH that mount(8) takes away. fusermount3 and
+// credential helpers are found by it.
+func completePath() error {
+	return os.Setenv("PATH", strings.TrimPrefix(os.Getenv("PATH")+":"+standardPath, ":"))
+}
+
 // runMountHelper is the mount command as mount(8) calls it.
 func runMountHelper(ctx context.Context, args []string) error {
 	request, err := systemd.ParseRequest(args)
 	if err != nil {
 		return option.Usagef("%w", err)
 	}
-	// mount(8) passes no PATH, and fusermount3 and credential helpers are found by it.
-	if err := os.Setenv("PATH", strings.TrimPrefix(os.Getenv("PATH")+":"+standardPath, ":")); err != nil {
+	if err := completePath(); err != nil {
 		return err
 	}
 	if request.Namespace != "" {
@@ -68,6 +73,42 @@ func enterNamespace(r systemd.Request) error {
 		}
 	}
 	return syscall.Exec(nsenter, slices.Concat(args, r.Args()), os.Environ())
+}
+
+// runUnmountHelper makes a plain umount, and so a shutdown, wait for uploads. What
+// the mount's own process cannot do goes back to umount(8).
+func runUnmountHelper(ctx context.Context, args []string) error {
+	if err := completePath(); err != nil {
+		return err
+	}
+	if point, plain := systemd.ParseUnmountRequest(args); plain && servedHere(ctx, point) {
+		return runUnmount(ctx, nil, []string{point})
+	}
+	umount, err := exec.LookPath("umount")
+	if err != nil {
+		return err
+	}
+	return syscall.Exec(umount, append([]string{"umount", "--internal-only"}, args...), os.Environ())
+}
+
+// servedHere reports whether point's process answers, and is in this mount
+// namespace: unmounting a container's copy must not unmount the original.
+func servedHere(ctx context.Context, point string) bool {
+	target, err := locate(point)
+	if err != nil {
+		return false
+	}
+	client := target.registry.Find(target.point)
+	if client == nil {
+		return false
+	}
+	report, err := client.Report(ctx)
+	if err != nil {
+		return false
+	}
+	ours, _ := os.Readlink("/proc/self/ns/mnt")
+	theirs, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", report.PID))
+	return err == nil && ours == theirs
 }
 
 func clearDeadCommand() command {

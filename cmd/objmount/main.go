@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -32,11 +33,15 @@ type exitStatus int
 func (e exitStatus) Error() string { return "exit status " + strconv.Itoa(int(e)) }
 
 func main() {
-	ctx := interruptible()
-	if systemd.IsMountHelper(os.Args[0]) {
-		os.Exit(report(runMountHelper(ctx, os.Args[1:])))
+	program := run
+	// mount(8) and umount(8) run their helpers by these names, which are links to this program.
+	switch name, _, _ := strings.Cut(filepath.Base(os.Args[0]), "."); name {
+	case "mount":
+		program = runMountHelper
+	case "umount":
+		program = runUnmountHelper
 	}
-	os.Exit(report(run(ctx, os.Args[1:])))
+	os.Exit(report(program(interruptible(), os.Args[1:])))
 }
 
 var endSignals = []os.Signal{os.Interrupt, syscall.SIGTERM}

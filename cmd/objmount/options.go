@@ -124,7 +124,7 @@ type readingOptions struct{ prefetch.Options }
 
 func (o *readingOptions) declare() *option.Group {
 	g := option.NewGroup("Reading")
-	g.Size(&o.Memory, "memory", 0, 1<<20, "The memory that all readers share. Raise it for many fast readers at once.").
+	g.Size(&o.Memory, "memory", 0, prefetch.MinMemory, "The memory that all readers share. Raise it for many fast readers at once.").
 		Default = "512MiB, or less under a small cgroup limit"
 	g.Size(&o.BlockSize, "block-size", prefetch.DefaultBlockSize, 64<<10,
 		"The size of the largest download request. Smaller blocks need less memory and more requests.")
