@@ -20,6 +20,7 @@ NFPM_VERSION := 2.48.0
 TOOLS := $(CURDIR)/.tools
 LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
+GUEST := $(TOOLS)/guest
 
 # Every target compiles the SDKs with the same settings, and so only once. The
 # tag leaves out the parts of Google's SDK that only its gRPC transport needs.
@@ -60,11 +61,11 @@ test-cloud: build
 	$(GO_TEST) -tags $(TAGS),cloud -timeout 60m ./test/servers
 	$(GO_TEST) -tags $(TAGS) -timeout 60m -run Tools ./test/e2e
 
-test-systemd: build $(NFPM)
+test-systemd: build $(NFPM) $(GUEST)
 	@test/setup fuse guest
 	systemd/package/build $(NFPM) $(VERSION) $(shell go env GOARCH) bin/objmount $(TOOLS)/package
-	TEST_PACKAGES=$(TOOLS)/package TEST_GUEST=$(or $(TEST_GUEST),$(TOOLS)/guest) \
-		$(GO_TEST) -tags $(TAGS),guest -timeout 30m -v -run Guest ./test/systemd
+	TEST_PACKAGES=$(TOOLS)/package TEST_GUEST=$(GUEST) \
+		$(GO_TEST) -exec 'unshare --net' -tags $(TAGS),guest -timeout 30m -v -run Guest ./test/systemd
 
 test-race:
 	CGO_ENABLED=1 $(GO_TEST) -tags $(TAGS) -race $(RACE_PACKAGES)
@@ -112,3 +113,9 @@ $(LINT):
 
 $(NFPM):
 	GOBIN=$(dir $@) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v$(NFPM_VERSION)
+
+$(GUEST):
+	@test/setup guest
+	rm -rf $@.new
+	debootstrap --variant=minbase --include=systemd-sysv,dbus,dbus-user-session,libpam-systemd,fuse3,plocate,git,make bookworm $@.new
+	mv $@.new $@
