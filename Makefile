@@ -6,6 +6,7 @@
 # make test-systemd  packages and units, in a guest with systemd as PID 1 (root)
 # make test-race     the packages that need no SDK, under the race detector
 # make bench, soak   the benchmarks (root); ten minutes of faults and crashes
+# make bench-pubsub  Pub/Sub at full size: kills, a million messages, --watch
 # make lint, docs    go vet and golangci-lint; write the option reference again
 # make dist          tarballs, .deb and .rpm for amd64 and arm64, in dist/
 # make install       honours PREFIX and DESTDIR
@@ -35,7 +36,7 @@ SOURCES := go.mod go.sum $(shell find . -path ./test -prune -o -path ./.tools -p
 RACE_PACKAGES := ./fs/vfs ./fs/events ./cache ./prefetch/... ./upload/... ./watchdog ./systemd \
 	./backend/retry ./backend/scan ./backend/meter ./backend/guard
 
-.PHONY: build demo test test-servers test-cloud test-systemd test-race bench soak lint docs dist install uninstall clean
+.PHONY: build demo test test-servers test-cloud test-systemd test-race bench bench-pubsub soak lint docs dist install uninstall clean
 .DELETE_ON_ERROR:
 
 build: bin/objmount
@@ -74,6 +75,10 @@ bench: build
 	@test/setup fuse tools bench
 	go build -o bin/rig ./test/rig
 	PATH="$(CURDIR)/bin:$$PATH" test/rig/bench $(BENCH)
+
+bench-pubsub: build
+	@test/setup fuse
+	$(GO_TEST) -tags $(TAGS) -run '^$$' -bench . -benchtime 1x -timeout 30m ./test/pubsub
 
 soak: build
 	@test/setup fuse

@@ -2,6 +2,7 @@ package pubsubfs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"maps"
 	"net/url"
@@ -59,7 +60,8 @@ func (d *messages) Lookup(ctx context.Context, name string) (node.Node, node.Att
 		return m, attr, nil
 	}
 	if !isFileName(name) {
-		return found(nil)
+		// A shell whose glob could not list the folder passes on the pattern.
+		return nil, node.Attr{}, cmp.Or(d.topic.trouble(), error(syscall.ENOENT))
 	}
 	shown, err := d.list(ctx)
 	if err != nil {

@@ -193,15 +193,21 @@ func (t *topic) setBatch(b *batch) {
 }
 
 func (t *topic) stats() TopicStats {
-	shown, feedFailure := t.window.state()
+	shown, _ := t.window.state()
 	stats := TopicStats{Topic: t.name.String(), Subscription: t.sub.path(), Shown: shown}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.batch != nil {
-		stats.Batch = t.batch.name
+	if b := t.openBatch(); b != nil {
+		stats.Batch = b.name
 	}
-	if err := cmp.Or(t.failure, feedFailure); err != nil {
+	if err := t.trouble(); err != nil {
 		stats.Error = err.Error()
 	}
 	return stats
+}
+
+// trouble is what last kept the topic from being consumed, unless that has passed.
+func (t *topic) trouble() error {
+	_, feedFailure := t.window.state()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return cmp.Or(t.failure, feedFailure)
 }

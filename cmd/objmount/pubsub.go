@@ -15,6 +15,7 @@ import (
 	"github.com/objmount/objmount/backend/transport"
 	"github.com/objmount/objmount/cmd/objmount/option"
 	"github.com/objmount/objmount/cmd/objmount/source"
+	"github.com/objmount/objmount/cmd/objmount/status"
 	"github.com/objmount/objmount/fs/node"
 	"github.com/objmount/objmount/pubsubfs"
 )
@@ -173,7 +174,9 @@ func (m *mount) addPubsub(ctx context.Context) error {
 	var checks sync.WaitGroup
 	defer checks.Wait()
 	if m.topics.watcher != nil {
-		checks.Go(func() { m.warnAtStart("--watch does not work yet", m.topics.watcher().Check(ctx)) })
+		watcher := m.topics.watcher()
+		m.onReport(func(r *status.Report) { r.Watch = new(watcher.Stats()) })
+		checks.Go(func() { m.warnAtStart("--watch does not work yet", watcher.Check(ctx)) })
 	}
 	if len(m.pubsub.Names) == 0 {
 		return nil
@@ -189,6 +192,7 @@ func (m *mount) addPubsub(ctx context.Context) error {
 	}
 	m.topics.tree = tree
 	m.onClose(tree.Close)
+	m.onReport(func(r *status.Report) { r.Topics = tree.Stats() })
 	if m.source.Scheme == source.PubSub {
 		m.root = tree.Root()
 		return m.await(ctx, tree.Check)
