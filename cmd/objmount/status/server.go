@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net"
 	"net/http"
 	"syscall"
 	"time"
@@ -26,8 +27,9 @@ type Mount struct {
 
 // Server answers on a mount's socket.
 type Server struct {
-	mount Mount
-	http  http.Server
+	mount    Mount
+	listener net.Listener
+	http     http.Server
 
 	mounted, ended chan struct{}
 	// What the mount ended with; set before ended is closed.
@@ -50,7 +52,7 @@ func (g Registry) Serve(m Mount) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{mount: m, mounted: make(chan struct{}), ended: make(chan struct{})}
+	s := &Server{mount: m, listener: listener, mounted: make(chan struct{}), ended: make(chan struct{})}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) { reply(w, s.report()) })
 	mux.HandleFunc("POST /unmount", func(w http.ResponseWriter, r *http.Request) { reply(w, s.unmount(r.Context())) })
@@ -104,6 +106,7 @@ func (s *Server) unmount(ctx context.Context) Outcome {
 // they may mount again at once.
 func (s *Server) Close(final error) {
 	s.final, s.finalErr = s.mount.Report(), final
+	_ = s.listener.Close() // Shutdown misses one that Serve has not reached yet
 	close(s.ended)
 	ctx, cancel := context.WithTimeout(context.Background(), farewellTime)
 	defer cancel()
