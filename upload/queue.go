@@ -156,6 +156,9 @@ func (s *Store) withdraw(at *slot) *change {
 		return nil
 	}
 	s.dequeue(c, nil)
+	if f := c.file; f != nil && f.unlinked {
+		f.collect()
+	}
 	return c
 }
 

@@ -37,6 +37,10 @@ func (l *layout) pieces(from, to int64) []piece {
 	return pieces
 }
 
+func samePieces(a, b []piece) bool {
+	return slices.EqualFunc(a, b, func(a, b piece) bool { return a.extent == b.extent && idOf(a.object) == idOf(b.object) })
+}
+
 func (p piece) remote() bool { return p.object.Version != "" && p.bytes == nil }
 
 // read fills dest from the file's offset off, for a piece that is not remote.
@@ -84,7 +88,7 @@ func (f *File) ReadAt(ctx context.Context, p []byte, off int64, stored StoredRea
 		failed := pieces
 		moved := func() bool {
 			pieces = f.content.pieces(off, off+int64(len(p)))
-			return !slices.EqualFunc(pieces, failed, func(a, b piece) bool { return a.extent == b.extent && idOf(a.object) == idOf(b.object) })
+			return !samePieces(pieces, failed)
 		}
 		s.mu.Lock()
 		interrupted := s.until(ctx, func() bool { return moved() || len(f.changes) == 0 })

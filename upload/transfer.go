@@ -201,12 +201,15 @@ func (t *transfer) replanSequential() {
 }
 
 func (t *transfer) send(upload backend.Upload, p *part, pieces []piece, copies bool) func() {
-	stored, err := t.sendPart(upload, p, pieces, copies)
+	// gather changes the pieces that it is given.
+	stored, err := t.sendPart(upload, p, slices.Clone(pieces), copies)
 	return func() {
 		p.busy = false
 		switch {
 		case p.stale:
 			p.stale = false
+		case errors.Is(err, backend.ErrChanged) && !samePieces(pieces, t.content.pieces(p.off, p.end())):
+			t.enqueue(p) // its source has moved to a temporary object
 		case err != nil:
 			t.err = err
 			t.enqueue(p)
