@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
@@ -25,7 +26,10 @@ const serviceVersion = "2026-02-06"
 
 type account struct {
 	session *transport.Session[*client]
-	known   sync.Map // each *bucket by name, with what it has learnt
+	// hierarchical is set once a listing shows a Data Lake account, which sorts
+	// "/" before every other character.
+	hierarchical atomic.Bool
+	known        sync.Map // each *bucket by name, with what it has learnt
 }
 
 type client struct {

@@ -39,6 +39,9 @@ type uploadID struct {
 }
 
 func (b *bucket) BeginUpload(_ context.Context, w backend.Write, _ string) (backend.Upload, error) {
+	if err := b.checkName(w.Key); err != nil {
+		return backend.Upload{}, err
+	}
 	id, err := transport.EncodeID(uploadID{Nonce: rand.Text(), Scope: w.Props.Native[nativeScope]})
 	return backend.Upload{Key: w.Key, ID: id}, err
 }

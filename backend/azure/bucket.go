@@ -3,7 +3,9 @@ package azure
 import (
 	"cmp"
 	"context"
+	"crypto/md5"
 	"errors"
+	"io"
 	"net/http"
 	"strings"
 	"sync"
@@ -23,18 +25,16 @@ type bucket struct {
 	account *account
 	name    string
 
-	// hierarchical is set once a listing shows a Data Lake account, which sorts
-	// "/" before every other character.
-	hierarchical atomic.Bool
-	idLengths    sync.Map // by Upload.ID, where other clients' blocks dictate one
-	committed    committedBlocks
+	needsMD5  atomic.Bool
+	idLengths sync.Map // by Upload.ID, where other clients' blocks dictate one
+	committed committedBlocks
 }
 
 func (b *bucket) Traits() backend.Traits {
 	return backend.Traits{
 		Cloud:         backend.Azure,
 		ListsMetadata: true,
-		ListsUnsorted: b.hierarchical.Load(),
+		ListsUnsorted: b.account.hierarchical.Load(),
 		PageSize:      pageSize,
 		MaxMetadata:   8 << 10,
 		MaxSize:       blockblob.MaxBlocks * blockblob.MaxStageBlockBytes,
@@ -60,20 +60,35 @@ func call[Out any](ctx context.Context, b *bucket, key string, request func(*blo
 	return out, err
 }
 
+// checkName refuses a key that Azure would silently take for another.
+func (b *bucket) checkName(key string) error {
+	if strings.Contains(key, `\`) || strings.HasSuffix(key, ".") {
+		return &backend.Error{Kind: backend.ErrInvalid, URL: b.URL(key),
+			Reason: "Azure turns a backslash into a slash, and drops a dot at the end; choose another name"}
+	}
+	return nil
+}
+
 func (b *bucket) properties(ctx context.Context, key string) (blob.GetPropertiesResponse, error) {
 	return call(ctx, b, key, func(c *blockblob.Client) (blob.GetPropertiesResponse, error) { return c.GetProperties(ctx, nil) })
 }
 
 func (b *bucket) Stat(ctx context.Context, key string) (backend.Object, error) {
+	if err := b.checkName(key); err != nil {
+		return backend.Object{}, transport.Recast(err, backend.ErrInvalid, backend.ErrNotFound)
+	}
 	var answer *http.Response
 	p, err := b.properties(policy.WithCaptureResponse(ctx, &answer), key)
 	if err != nil {
 		return backend.Object{}, err
 	}
 	o := objectOf(key, p)
-	// A Data Lake account answers for "dir/" with the folder, which is the blob "dir".
-	if strings.HasSuffix(key, "/") && answer.Header.Get("X-Ms-Resource-Type") == "directory" {
-		return backend.Object{}, &backend.Error{Kind: backend.ErrNotFound, URL: b.URL(key)}
+	if answer.Header.Get("X-Ms-Resource-Type") == "directory" {
+		if strings.HasSuffix(key, "/") { // a Data Lake account answers for "dir/" with the blob "dir"
+			return backend.Object{}, &backend.Error{Kind: backend.ErrNotFound, URL: b.URL(key)}
+		}
+		b.account.hierarchical.Store(true)
+		o.Meta[folderKey] = "true"
 	}
 	if transport.Value(p.TagCount) > 0 {
 		o.Tags, err = b.tags(ctx, key)
@@ -117,7 +132,42 @@ func (b *bucket) Read(ctx context.Context, key string, v backend.Version, off, n
 }
 
 func (b *bucket) Put(ctx context.Context, w backend.Write, data backend.Data) (backend.Object, error) {
-	digest := crc64nvme.New() // Azure's CRC-64 under its later name
+	if err := b.checkName(w.Key); err != nil {
+		return backend.Object{}, err
+	}
+	o, err := b.putVerified(ctx, w, data)
+	if !errors.Is(err, backend.ErrChanged) || w.Replaces != "" || !isMarker(w.Props) {
+		return o, err
+	}
+	// A Data Lake account makes a folder by itself for the first blob inside it.
+	made, statErr := b.Stat(ctx, w.Key)
+	if statErr != nil || !b.isFolder(made.Props) || len(made.Meta) > 1 {
+		return o, cmp.Or(transport.Gone(statErr), err)
+	}
+	return b.Update(ctx, made, w.Props.Meta)
+}
+
+func isMarker(p backend.Props) bool { return strings.EqualFold(p.Meta[folderKey], "true") }
+
+// isFolder reports whether a blob with these properties is a Data Lake account's folder.
+func (b *bucket) isFolder(p backend.Props) bool { return b.account.hierarchical.Load() && isMarker(p) }
+
+// putVerified has the store verify a CRC-64, which takes a tenth of the time of
+// an MD5, unless that is an emulator which knows only the latter.
+func (b *bucket) putVerified(ctx context.Context, w backend.Write, data backend.Data) (backend.Object, error) {
+	if !b.needsMD5.Load() {
+		digest := crc64nvme.New() // Azure's CRC-64 under its later name
+		o, err := b.put(ctx, w, data, digest, func() blob.TransferValidationType { return blob.TransferValidationTypeCRC64(digest.Sum64()) })
+		if !errors.Is(err, errNotEmulated) {
+			return o, err
+		}
+		b.needsMD5.Store(true)
+	}
+	digest := md5.New()
+	return b.put(ctx, w, data, digest, func() blob.TransferValidationType { return blob.TransferValidationTypeMD5(digest.Sum(nil)) })
+}
+
+func (b *bucket) put(ctx context.Context, w backend.Write, data backend.Data, digest io.Writer, sum func() blob.TransferValidationType) (backend.Object, error) {
 	if err := transport.Derive(b.URL(w.Key), data, digest); err != nil {
 		return backend.Object{}, err
 	}
@@ -126,8 +176,7 @@ func (b *bucket) Put(ctx context.Context, w backend.Write, data backend.Data) (b
 	out, err := call(ctx, b, w.Key, func(c *blockblob.Client) (blockblob.UploadResponse, error) {
 		return c.Upload(ctx, streaming.NopCloser(payload), &blockblob.UploadOptions{
 			HTTPHeaders: headersOf(w.Props), Metadata: encodeMeta(w.Props.Meta), Tags: w.Props.Tags, Tier: tierOf(w.Props),
-			CPKScopeInfo: scopeOf(w.Props.Native[nativeScope]), AccessConditions: replacing(w.Replaces),
-			TransactionalValidation: blob.TransferValidationTypeCRC64(digest.Sum64()),
+			CPKScopeInfo: scopeOf(w.Props.Native[nativeScope]), AccessConditions: replacing(w.Replaces), TransactionalValidation: sum(),
 		})
 	})
 	if err != nil {
@@ -157,5 +206,8 @@ func (b *bucket) Delete(ctx context.Context, key string, v backend.Version) erro
 	_, err := call(ctx, b, key, func(c *blockblob.Client) (blob.DeleteResponse, error) {
 		return c.Delete(ctx, &blob.DeleteOptions{AccessConditions: at(v)})
 	})
+	if errors.Is(err, errFolderInUse) { // it stays, as it would if its marker were gone
+		return nil
+	}
 	return transport.Deleted(ctx, b, key, err)
 }

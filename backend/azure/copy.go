@@ -21,9 +21,15 @@ const (
 // Copy uses Copy Blob, which within an account moves no bytes. It takes no
 // headers, so changing those costs a second request.
 func (b *bucket) Copy(ctx context.Context, src backend.Object, w backend.Write) (backend.Object, error) {
+	if err := b.checkName(w.Key); err != nil {
+		return backend.Object{}, err
+	}
 	src, props, err := transport.CopyProps(ctx, b, src, w)
 	if err != nil {
 		return backend.Object{}, err
+	}
+	if b.isFolder(props) { // which Copy Blob refuses
+		return b.Put(ctx, backend.Write{Key: w.Key, Replaces: w.Replaces, Props: backend.Props{Meta: props.Meta}}, backend.Data{})
 	}
 	if props.Native[nativeScope] != "" && src.Size > 0 { // which Copy Blob cannot name
 		return b.copyByBlock(ctx, src, backend.Write{Key: w.Key, Replaces: w.Replaces, Props: props})

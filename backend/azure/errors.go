@@ -76,13 +76,15 @@ var (
 
 	// errBlockLength says that another client's uncommitted blocks have IDs of another length.
 	errBlockLength = transport.Subkind(backend.ErrInvalid, "refused as a block of this blob")
+	errFolderInUse = transport.Subkind(backend.ErrInvalid, "the folder is not empty")
+	errNotEmulated = transport.Subkind(backend.ErrUnsupported, "not supported by the emulator")
 )
 
 var meanings = map[string]transport.Meaning{
 	"ContainerNotFound":     noBucket,
 	"ContainerBeingDeleted": noBucket,
 	"BlobNotFound":          {Kind: backend.ErrNotFound},
-	"ResourceNotFound":      {Kind: backend.ErrNotFound},
+	"ResourceNotFound":      {Kind: backend.ErrNotFound, Remedy: "check the name; a container that is not public needs credentials"},
 	"BlobAlreadyExists":     changed,
 	"PathAlreadyExists":     changed,
 	"ConditionNotMet":       changed,
@@ -90,6 +92,8 @@ var meanings = map[string]transport.Meaning{
 	"TargetConditionNotMet": changed,
 	"InvalidBlockList":      {Kind: backend.ErrUploadGone},
 	"InvalidBlobOrBlock":    {Kind: errBlockLength},
+	"DirectoryIsNotEmpty":   {Kind: errFolderInUse},
+	"DirectoryNotEmpty":     {Kind: errFolderInUse},
 	"PendingCopyOperation":  {Kind: backend.ErrUnavailable},
 	"BlobArchived":          archived,
 	"BlobBeingRehydrated":   archived,
@@ -100,6 +104,7 @@ var meanings = map[string]transport.Meaning{
 	"RequestBodyTooLarge":    tooLarge,
 	"BlockCountExceedsLimit": tooLarge,
 	"BlockListTooLong":       tooLarge,
+	"FeatureNotSupported":    {Kind: errNotEmulated},
 	"APINotImplemented":      {Kind: backend.ErrUnsupported},
 	"FeatureNotYetSupportedForHierarchicalNamespaceAccounts": {Kind: backend.ErrUnsupported},
 	"InvalidBlobType":                     {Kind: backend.ErrInvalid, Remedy: "append and page blobs cannot be rewritten: write under another name"},

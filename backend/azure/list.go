@@ -31,8 +31,8 @@ func (b *bucket) List(ctx context.Context, q backend.Query) (backend.Page, error
 		Include: container.ListBlobsInclude{Metadata: true}, Prefix: &q.Prefix, Marker: transport.Optional(q.Token),
 		MaxResults: new(int32(min(cmp.Or(q.Limit, pageSize), pageSize))),
 	}
-	if !b.hierarchical.Load() {
-		options.StartFrom = transport.Optional(q.After)
+	if !b.account.hierarchical.Load() {
+		options.StartFrom = transport.Optional(startOf(q))
 	}
 	l := listing{after: q.After}
 	decoding, blobs := transport.Divert(ctx, l.decode), c.NewContainerClient(b.name)
@@ -45,9 +45,20 @@ func (b *bucket) List(ctx context.Context, q backend.Query) (backend.Page, error
 		return backend.Page{}, transport.Recast(explain(ctx, b.URL(q.Prefix), err), backend.ErrNotFound, backend.ErrNoBucket)
 	}
 	if l.hierarchical {
-		b.hierarchical.Store(true)
+		b.account.hierarchical.Store(true)
 	}
 	return l.Page, nil
+}
+
+// startOf is q.After, less any levels below those of a shallow listing, which
+// Azure does not take.
+func startOf(q backend.Query) string {
+	if name, inside := strings.CutPrefix(q.After, q.Prefix); inside && q.Shallow {
+		if folder, _, nested := strings.Cut(name, "/"); nested {
+			return q.Prefix + folder
+		}
+	}
+	return q.After
 }
 
 type listing struct {

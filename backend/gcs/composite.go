@@ -174,5 +174,11 @@ func (c composite) abort(ctx context.Context) error {
 			return transport.Gone(c.explain(ctx, key, h.Object(key).Generation(generation(v)).Delete(ctx)))
 		})
 	}
-	return group.Wait()
+	if err := group.Wait(); err != nil || !c.mayBeFolder(c.id.Scratch) {
+		return err
+	}
+	if err := c.deleteFolder(ctx, c.id.Scratch); !errors.Is(err, backend.ErrDenied) { // an empty folder costs nothing
+		return err
+	}
+	return nil
 }

@@ -98,6 +98,8 @@ func meaningOf(r *transport.Refusal) transport.Meaning {
 		return transport.Meaning{Kind: errConflict}
 	case r.Code == "rateLimitExceeded", r.Code == "userRateLimitExceeded":
 		return transport.Meaning{Kind: backend.ErrThrottled}
+	case r.Code == "orgPolicyConstraintFailed": // a 412 that is not about a version
+		return transport.Meaning{Kind: backend.ErrDenied, Remedy: "a policy of the organisation forbids this: ask its administrator"}
 	case r.Code == "retentionPolicyNotMet", r.Code == "objectUnderActiveHold":
 		return transport.Meaning{Kind: backend.ErrDenied, Remedy: "the bucket's retention or a hold protects the object: write under another name"}
 	case bad && says("requester pays"):

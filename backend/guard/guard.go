@@ -6,6 +6,7 @@ package guard
 import (
 	"context"
 	"errors"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,30 +16,38 @@ import (
 	"github.com/objmount/objmount/backend"
 )
 
+// Options say where the probe may work.
+type Options struct {
+	// Scratch is a prefix under which nobody else uses names that start with "probe".
+	Scratch string
+	// Note is a local file that exists while the probe's objects may, so that they
+	// are deleted even after a crash.
+	Note string
+	Log  *zap.Logger
+}
+
 // Guard is a Backend whose conditions hold. It goes under the retry layer, so
 // that every attempt is checked.
 type Guard struct {
 	backend.Backend
-	probeKey string
-	log      *zap.Logger
+	Options
 
 	// trusted is nil until the probe ends. Meanwhile every write is checked, so
 	// none has to wait for it.
 	trusted atomic.Pointer[trust]
 
-	mu        sync.Mutex
-	probing   chan struct{} // closed when the latest probe ends
+	working   sync.Mutex // held by whoever probes or sweeps
 	nextProbe time.Time
-	littered  atomic.Bool // the probe's object may exist
 }
 
-// trust says which requests the store has been seen to refuse on a false condition.
-type trust struct{ put, copy, source, delete bool }
-
-// New sends nothing. The first write starts the probe, which makes and deletes
-// an object at probeKey, a key that nobody else uses.
-func New(b backend.Backend, probeKey string, log *zap.Logger) *Guard {
-	return &Guard{Backend: b, probeKey: probeKey, log: log}
+// New sends nothing, unless a crash has left objects to delete. The first write
+// starts the probe.
+func New(b backend.Backend, o Options) *Guard {
+	g := &Guard{Backend: b, Options: o}
+	if _, err := os.Stat(o.Note); err == nil {
+		g.start(func() { _ = g.sweep() }) // Close tries again, and reports
+	}
+	return g
 }
 
 // check returns ErrChanged unless key is at version v, or absent if v is empty.
@@ -73,7 +82,12 @@ func (g *Guard) write(ctx context.Context, w backend.Write, trusted bool, send f
 
 // Put implements backend.Backend.
 func (g *Guard) Put(ctx context.Context, w backend.Write, data backend.Data) (backend.Object, error) {
-	return g.write(ctx, w, g.trust().put, func(w backend.Write) (backend.Object, error) { return g.Backend.Put(ctx, w, data) })
+	known := g.trust()
+	trusted := known.replace
+	if w.Replaces == "" {
+		trusted = known.create
+	}
+	return g.write(ctx, w, trusted, func(w backend.Write) (backend.Object, error) { return g.Backend.Put(ctx, w, data) })
 }
 
 // Copy implements backend.Backend.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,7 +30,20 @@ func dialer(d *net.Dialer) func(ctx context.Context, network, address string) (n
 	}
 }
 
-func (c conn) ReadFrom(r io.Reader) (int64, error) { return copyChunks(c.TCPConn, r) }
+func (c conn) ReadFrom(r io.Reader) (int64, error) { return copyChunks(c, r) }
+
+// answerTime lets net/http read an answer that has already arrived.
+const answerTime = 100 * time.Millisecond
+
+// Write is slow to fail. A store may refuse an upload early and hang up, and
+// net/http reports whichever it meets first: the refusal or the broken pipe.
+func (c conn) Write(p []byte) (int, error) {
+	n, err := c.TCPConn.Write(p)
+	if err != nil {
+		time.Sleep(answerTime)
+	}
+	return n, err
+}
 
 func copyChunks(w io.Writer, r io.Reader) (int64, error) {
 	buffer := chunks.Get().(*chunk)

@@ -5,34 +5,44 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
 )
 
 // Session is a client that is opened on first use, and again whenever one of
 // the files that its credentials come from is rewritten.
 type Session[T any] struct {
-	open  func() (T, error)
-	files []string
-
-	mu      sync.Mutex
-	current *opening[T]
+	open    func() (T, error)
+	files   []string
+	current atomic.Pointer[opening[T]]
 }
 
 type opening[T any] struct {
-	stamps []stamp
+	// stamps has only the files that existed. The place of any other may by now
+	// lie inside the mount, which must never wait for itself.
+	stamps map[string]stamp
 	done   chan struct{}
 	value  T
 	err    error
 	opened bool // value is usable: it is this opening's, or the last that worked
 }
 
-type stamp struct{ size, modified int64 }
+type stamp struct {
+	size, changed int64
+	inode         uint64
+}
+
+func stampOf(name string) (stamp, bool) {
+	var st unix.Stat_t
+	err := unix.Stat(name, &st)
+	return stamp{st.Size, st.Ctim.Nano(), st.Ino}, err == nil
+}
 
 // NewSession calls nothing yet. Empty file names are ignored.
 func NewSession[T any](open func() (T, error), files ...string) *Session[T] {
-	return &Session[T]{open: open, files: slices.DeleteFunc(files, func(name string) bool { return name == "" })}
+	return &Session[T]{open: open, files: files}
 }
 
 // Get returns the client. While a rewritten file cannot be used, as when it is
@@ -51,31 +61,36 @@ func (s *Session[T]) Get(ctx context.Context) (T, error) {
 	return o.value, nil
 }
 
+func (o *opening[T]) outdated() bool {
+	select {
+	case <-o.done:
+	default:
+		return false
+	}
+	for name, was := range o.stamps {
+		if now, exists := stampOf(name); exists && now != was {
+			return true
+		}
+	}
+	return o.err != nil
+}
+
 func (s *Session[T]) latest() *opening[T] {
-	stamps := make([]stamp, len(s.files))
-	for i, name := range s.files {
-		if info, err := os.Stat(name); err == nil {
-			stamps[i] = stamp{info.Size(), info.ModTime().UnixNano()}
-		}
+	last := s.current.Load()
+	if last != nil && !last.outdated() {
+		return last
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	next := s.current
-	if next != nil {
-		select {
-		case <-next.done:
-		default:
-			return next
-		}
-		if next.err == nil && slices.Equal(next.stamps, stamps) {
-			return next
-		}
+	next := &opening[T]{stamps: map[string]stamp{}, done: make(chan struct{})}
+	if !s.current.CompareAndSwap(last, next) {
+		return s.current.Load()
 	}
-	last := next
-	next = &opening[T]{stamps: stamps, done: make(chan struct{})}
-	s.current = next
 	go func() { // apart from the caller, whose context may end first
 		defer close(next.done)
+		for _, name := range s.files {
+			if now, exists := stampOf(name); exists {
+				next.stamps[name] = now
+			}
+		}
 		next.value, next.err = s.open()
 		if next.opened = next.err == nil; !next.opened && last != nil {
 			next.value, next.opened = last.value, last.opened

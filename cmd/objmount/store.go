@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"path/filepath"
 	"strings"
 
 	"github.com/objmount/objmount/backend"
@@ -75,8 +76,11 @@ func (m *mount) guardedBucket(name string, state *upload.State) backend.Backend 
 	if m.source.Cloud() != backend.S3 || !m.s3Options().Compatible() {
 		return s.Bucket(name)
 	}
-	probeKey := m.source.Folder() + backend.ReservedFolder + "/" + state.ID() + "/probe"
-	guarded := guard.New(s.meter.Backend(s.provider.Bucket(name)), probeKey, m.log)
+	guarded := guard.New(s.meter.Backend(s.provider.Bucket(name)), guard.Options{
+		Scratch: m.source.Folder() + backend.ReservedFolder + "/" + state.ID() + "/",
+		Note:    filepath.Join(state.Dir(), "probing"),
+		Log:     m.log,
+	})
 	m.onClose(guarded.Close)
 	return s.watchdog.Backend(s.retry.Backend(guarded))
 }
