@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/objmount/objmount/backend"
+	"github.com/objmount/objmount/cmd/objmount/hadoop"
 	"github.com/objmount/objmount/cmd/objmount/option"
 	"github.com/objmount/objmount/systemd"
 )
@@ -69,7 +70,23 @@ func (a *app) execute(ctx context.Context, c command, args []string) error {
 	if a.log, err = a.general.newLogger(); err != nil {
 		return err
 	}
+	for _, s := range a.parsed.Settings {
+		if isSecret(s) {
+			s.Value = "(secret)"
+		}
+		a.log.Debug("option", zap.String("name", s.Option.Name), zap.String("value", s.Value), zap.String("from", s.Where))
+	}
 	return c.run(ctx, a, a.parsed.Args)
+}
+
+func isSecret(s option.Setting) bool {
+	switch s.Option.Name {
+	case hadoopProperty:
+		return hadoop.SpellsSecret(s.Value)
+	case "endpoint":
+		return strings.ContainsAny(s.Value, "@?")
+	}
+	return s.Option.Secret
 }
 
 // choose finds the command that args name, and returns the rest of them.

@@ -54,7 +54,7 @@ func runUnit(_ context.Context, a *app, args []string) error {
 	for _, s := range a.parsed.Settings {
 		switch name := s.Option.Name; {
 		case s.Origin == option.FromFile, name == unitTypeOption, name == "foreground":
-		case s.Option.Secret, name == hadoopProperty && hadoop.SpellsSecret(s.Value):
+		case isSecret(s):
 			fmt.Fprintf(os.Stderr, "objmount: %s is left out, since everybody can read a unit; give it in a file\n", name)
 		case name == "hadoop-conf": // a list of paths, which a unit reads from another folder
 			for _, file := range hadoop.SplitList(s.Value) {

@@ -48,7 +48,7 @@ type Setting struct {
 	Option *Option
 	Value  string
 	Origin Origin
-	where  string // for messages
+	Where  string // for messages
 }
 
 // Result is what Parse found, beside the values that it set.
@@ -136,7 +136,7 @@ func (p Parser) readList(r *Result, list string) error {
 		name, value, hasValue := strings.Cut(word, "=")
 		if word == "ro" || word == "rw" {
 			// mount(8) adds rw by itself, so it undoes nothing but an earlier ro.
-			r.Settings = slices.DeleteFunc(r.Settings, func(s Setting) bool { return s.where == "-o ro" })
+			r.Settings = slices.DeleteFunc(r.Settings, func(s Setting) bool { return s.Where == "-o ro" })
 			if o := find(p.Groups, "read-only"); o != nil && word == "ro" {
 				r.Settings = append(r.Settings, Setting{o, "true", FromCommandLine, "-o ro"})
 			}
@@ -209,7 +209,7 @@ func (r *Result) apply() error {
 			err = s.Option.set(s.Value)
 		}
 		if err != nil {
-			return fmt.Errorf("%s: bad value %q: %w", s.where, s.Value, err)
+			return fmt.Errorf("%s: bad value %q: %w", s.Where, s.Value, err)
 		}
 	}
 	return nil
