@@ -118,11 +118,8 @@ func (f *Folder) markerObject() backend.Object {
 
 func (f *Folder) readMarker() error {
 	c := f.cache
-	at, key := c.now(), f.prefix
-	if key == "" {
-		key = posix.MarkerKey(c.traits.Cloud, "")
-	}
-	e, err := c.stat("", key)
+	at := c.now()
+	e, err := c.stat("", f.markerKey())
 	if backend.Retryable(err) || c.ctx.Err() != nil {
 		return err
 	}

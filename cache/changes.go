@@ -22,10 +22,27 @@ func (c *Cache) isShown(key string) bool {
 	return true
 }
 
+// RootMarkerKey is the key of the mounted folder's marker. It is always under the
+// prefix, which may be all that the credentials reach.
+func (c *Cache) RootMarkerKey() string {
+	if c.Prefix != "" && c.traits.Cloud != backend.Azure {
+		return c.Prefix
+	}
+	return posix.MarkerKey(c.traits.Cloud, c.Prefix+backend.ReservedFolder+"/")
+}
+
+// markerKey is the key of the marker that the folder's record keeps.
+func (f *Folder) markerKey() string {
+	if f.prefix == f.cache.Prefix {
+		return f.cache.RootMarkerKey()
+	}
+	return f.prefix
+}
+
 // markedBy returns the record of the folder whose own marker has that key, if any.
 func (c *Cache) markedBy(key string) *Folder {
-	if key == posix.MarkerKey(c.traits.Cloud, "") {
-		return c.changing("", true)
+	if key == c.RootMarkerKey() {
+		return c.changing(c.Prefix, true)
 	}
 	if strings.HasSuffix(key, "/") {
 		return c.changing(key, true)

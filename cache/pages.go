@@ -100,7 +100,7 @@ func (f *Folder) addPage(l *listing, listed backend.Page, at instant) {
 		}
 	}
 	// The marker of a bucket's root is in the reserved folder, so a listing can only rule it out.
-	if len(l.pages) == 0 && l.after == "" && (f.prefix != "" || p.last && !reserved) && (p.last || p.end != "" || marker.Kind != Missing) {
+	if len(l.pages) == 0 && l.after == "" && (f.markerKey() == f.prefix || p.last && !reserved) && (p.last || p.end != "" || marker.Kind != Missing) {
 		f.noteMarker(marker, at)
 	}
 	l.pages, l.entries = append(l.pages, p), l.entries+len(p.entries)

@@ -36,6 +36,11 @@ func newAdapter(root node.Node, log *zap.Logger) *adapter {
 	}
 }
 
+// DropPages implements node.Kernel.
+func (a *adapter) DropPages(n node.Node, off, length int64) {
+	a.server.InodeNotify(a.inodes.idOf(n), off, length)
+}
+
 // InvalidateName implements node.Kernel.
 func (a *adapter) InvalidateName(parent node.Node, name string) {
 	a.notify(parent, func(id uint64) fuse.Status { return a.server.EntryNotify(id, name) })

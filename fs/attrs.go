@@ -67,12 +67,14 @@ func given[T any](value T, ok bool) *T {
 }
 
 func (a *adapter) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	const bothNow = fuse.FATTR_ATIME_NOW | fuse.FATTR_MTIME_NOW
 	c := a.begin("set attributes", cancel, &in.InHeader)
 	change := node.Change{
 		Mode: given(in.GetMode()), UID: given(in.GetUID()), GID: given(in.GetGID()),
 		Atime: given(in.GetATime()), Mtime: given(in.GetMTime()),
 		Size:     given(int64(in.Size), in.Valid&fuse.FATTR_SIZE != 0),
 		ByHandle: in.Valid&fuse.FATTR_FH != 0,
+		Now:      in.Valid&bothNow == bothNow,
 	}
 	if in.Valid&fuse.FATTR_KILL_SUIDGID != 0 && change.Mode == nil {
 		change.Mode = c.unprivilegedMode()

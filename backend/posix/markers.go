@@ -16,11 +16,8 @@ const HadoopSuffix = "_$folder$"
 const keyFlag = "objmount_attrs"
 
 // MarkerKey is where the cloud's usual mounter keeps the marker of a folder,
-// given as a prefix. The bucket's root has its marker in the reserved folder.
+// given as a prefix.
 func MarkerKey(cloud backend.Cloud, prefix string) string {
-	if prefix == "" {
-		prefix = backend.ReservedFolder + "/"
-	}
 	if cloud == backend.Azure {
 		return strings.TrimSuffix(prefix, "/")
 	}

@@ -10,6 +10,7 @@ package node
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 )
@@ -82,6 +83,8 @@ type Change struct {
 	Atime, Mtime   *time.Time
 	// ByHandle says that the change came through an open file, as ftruncate's does.
 	ByHandle bool
+	// Now says that the caller asked for the present, not for times of its own.
+	Now bool
 }
 
 // Creator is the owner and the permissions, after umask, of a new node.
@@ -140,9 +143,20 @@ type Data struct {
 	Done   func()
 }
 
-// Kernel drops what the kernel has cached. Calls return at once and take effect
-// soon after, so they are safe anywhere.
+// Take returns a copy of the bytes, and finishes with d.
+func (d Data) Take() []byte {
+	if d.Done != nil {
+		defer d.Done()
+	}
+	return slices.Concat(d.Slices...)
+}
+
+// Kernel drops what the kernel has cached.
 type Kernel interface {
+	// DropPages waits for reads of the range, so call it with no lock held, and
+	// from no request but a Direct write.
+	DropPages(n Node, off, length int64)
+	// The rest return at once and take effect soon after, so they are safe anywhere.
 	InvalidateName(parent Node, name string)
 	InvalidateAttr(n Node)
 }

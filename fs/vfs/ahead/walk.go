@@ -44,8 +44,8 @@ type walk struct {
 	pace     pace
 	visited  recent
 	pending  map[string]bool // listed ahead, and not reached
-	rows    []row           // in flight
-	noRows  atomic.Bool     // one failed, as when the store ignores start keys
+	rows     []row           // in flight
+	noRows   atomic.Bool     // one failed, as when the store ignores start keys
 
 	turn      int  // the least depth of a folder in which it went from one subfolder to another
 	deepest   int  // of the folders visited
