@@ -7,7 +7,7 @@
 # make test-race     the packages that need no SDK, under the race detector
 # make bench, soak   the benchmarks (root); ten minutes of faults and crashes
 # make bench-pubsub  Pub/Sub at full size: kills, a million messages, --watch
-# make lint, docs    go vet and golangci-lint; write the option reference again
+# make lint, docs    golangci-lint, with go vet; write the option reference again
 # make dist          tarballs, .deb and .rpm for amd64 and arm64, in dist/
 # make install       honours PREFIX and DESTDIR
 
@@ -85,7 +85,6 @@ soak: build
 	SOAK=$(or $(SOAK),10m) $(GO_TEST) -tags $(TAGS) -timeout 0 -v ./test/soak
 
 lint: $(LINT)
-	go vet -tags $(TAGS),servers,cloud,guest ./...
 	$(LINT) run
 
 docs: build
