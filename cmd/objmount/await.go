@@ -47,6 +47,7 @@ func (m *mount) await(ctx context.Context, probe func(context.Context) error) er
 			if m.request != nil && systemd.InMountUnit() {
 				// systemd never starts a failed mount unit again, and a mount outlives outages.
 				m.log.Warn("the store does not answer yet; mounting all the same", zap.Error(err))
+				m.storeIsAway = true
 				return nil
 			}
 			return fmt.Errorf("%w; giving up after %s (--wait keeps trying)", err, time.Since(began).Round(time.Second))

@@ -19,6 +19,7 @@ import (
 	"github.com/objmount/objmount/cmd/objmount/source"
 	"github.com/objmount/objmount/fs"
 	"github.com/objmount/objmount/fs/node"
+	"github.com/objmount/objmount/fs/vfs"
 	"github.com/objmount/objmount/prefetch"
 	"github.com/objmount/objmount/systemd"
 	"github.com/objmount/objmount/upload"
@@ -64,9 +65,12 @@ type mount struct {
 	engine   *prefetch.Engine
 	bucket   backend.Backend // nil unless the source names one bucket
 	topics   topics
+	files    *vfs.FS // likewise
 	root     node.Node
 	monitor  monitor
 	server   *fs.Server
+
+	storeIsAway bool // at boot, the mount may go ahead without it
 
 	drains []func(context.Context) error
 
@@ -183,7 +187,7 @@ func (m *mount) start(ctx, lifetime context.Context) error {
 			return err
 		}
 	}
-	for _, add := range []func(context.Context) error{m.addPipelines, m.addPubsub, m.resumeBuckets} {
+	for _, add := range []func(context.Context) error{m.addPipelines, m.addPubsub} {
 		if err := add(lifetime); err != nil {
 			return err
 		}

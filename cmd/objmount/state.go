@@ -47,7 +47,7 @@ func (m *mount) openState(ctx context.Context) (err error) {
 	}
 	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		m.state, err = upload.OpenState(dir, m.identity())
-		if !errors.Is(err, errUnbuilt) || time.Since(began) > handoverTime || ctx.Err() != nil {
+		if !errors.Is(err, upload.ErrStateBusy) || time.Since(began) > handoverTime || ctx.Err() != nil {
 			break
 		}
 	}
