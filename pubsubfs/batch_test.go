@@ -162,8 +162,9 @@ func TestEveryMessageOfAnUncommittedBatchComesAgain(t *testing.T) {
 func TestAFailedOrInterruptedPullGivesEverythingBack(t *testing.T) {
 	for _, want := range []error{backend.ErrDenied, context.Canceled} {
 		t.Run(want.Error(), func(t *testing.T) {
-			f := newFixture(t).sized(2, 10).start()
-			f.publish(numbered(10)...)
+			f := newFixture(t).sized(2, firstPull)
+			f.pace.quiet = time.Minute
+			f.start().publish(numbered(10)...)
 			ctx, interrupt := context.WithCancel(t.Context())
 			defer interrupt()
 			var pulls atomic.Int64

@@ -19,6 +19,8 @@ const (
 	pullers    = 8
 	perPull    = 1000 // the most that the service returns
 	maxUnacked = 64 * perPull
+	// pullBytes is what one pull aims at, once the first has shown how large messages are.
+	pullBytes, firstPull = 1 << 20, 16
 	// syncInterval lets one fsync serve many pulls, and is far shorter than a lease.
 	syncInterval = 50 * time.Millisecond
 )
@@ -32,9 +34,10 @@ type pull struct {
 	mu       sync.Mutex
 	changed  signal
 	parts    partWriter
-	seen     idSet
+	seen     recentIDs
 	unasked  int      // room in the batch that no running pull may fill
 	running  int      // pulls
+	portion  int      // messages that make about pullBytes
 	unacked  []string // written, and not yet taken for a checkpoint
 	backlog  bool     // some has arrived since the last checkpoint
 	progress time.Time
@@ -44,7 +47,7 @@ type pull struct {
 // fillSpool returns once the parts are synced and their messages acknowledged.
 func fillSpool(ctx context.Context, sub *subscription, dir string, files, perFile int) (messages int, err error) {
 	now := time.Now()
-	p := &pull{sub: sub, began: now, progress: now, parts: partWriter{dir: dir, perPart: perFile}, seen: newIDSet(), unasked: files * perFile}
+	p := &pull{sub: sub, began: now, progress: now, parts: partWriter{dir: dir, perPart: perFile}, portion: firstPull, unasked: files * perFile}
 	defer p.parts.close()
 
 	all, running := errgroup.WithContext(ctx)
@@ -115,7 +118,7 @@ func (p *pull) reserve(ctx context.Context) int {
 	if p.unasked == 0 || ctx.Err() != nil {
 		return 0
 	}
-	asked := min(p.unasked, perPull)
+	asked := min(p.unasked, p.portion)
 	p.unasked, p.running = p.unasked-asked, p.running+1
 	return asked
 }
@@ -138,7 +141,7 @@ func (p *pull) ask(ctx context.Context, count int) (received []*pb.ReceivedMessa
 
 // noteAnswer counts only a backlog as progress, or a steady trickle would keep the batch open for days.
 func (p *pull) noteAnswer(asked int, received []*pb.ReceivedMessage) {
-	backlog := len(received) == asked || slices.ContainsFunc(received, func(r *pb.ReceivedMessage) bool {
+	backlog := len(received) == asked && asked > 1 || slices.ContainsFunc(received, func(r *pb.ReceivedMessage) bool {
 		return r.Message.GetPublishTime().AsTime().Before(p.began)
 	})
 	p.mu.Lock()
@@ -151,6 +154,9 @@ func (p *pull) write(asked int, received []*pb.ReceivedMessage, lines []byte, en
 	defer p.mu.Unlock()
 	defer p.changed.notify()
 	p.unasked, p.running = p.unasked+asked, p.running-1
+	if len(received) > 0 {
+		p.portion = min(1+pullBytes*len(received)/len(lines), perPull)
+	}
 	start := 0
 	for i, r := range received {
 		if p.seen.add(r.Message.GetMessageId()) {

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strconv"
 )
 
 // A spool is a folder with a record and a batch's parts. It counts for as long as the record is there.
@@ -201,23 +200,4 @@ func (w *partWriter) close() {
 	for _, f := range append(w.finished, w.current) {
 		_ = f.Close() // even nil
 	}
-}
-
-// idSet holds message IDs. The service's are numbers, which take a fraction of the room of text.
-type idSet struct {
-	numbers map[uint64]struct{}
-	others  map[string]struct{}
-}
-
-func newIDSet() idSet { return idSet{map[uint64]struct{}{}, map[string]struct{}{}} }
-
-// add reports whether id is new.
-func (s idSet) add(id string) bool {
-	before := len(s.numbers) + len(s.others)
-	if number, err := strconv.ParseUint(id, 10, 64); err == nil && id[0] != '0' {
-		s.numbers[number] = struct{}{}
-	} else {
-		s.others[id] = struct{}{}
-	}
-	return len(s.numbers)+len(s.others) > before
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -60,6 +61,17 @@ func TestABatchIsCommittedByItsLastRmdir(t *testing.T) {
 	s.publish("later")
 	shown(t, m, "orders/messages", 1)
 	equal(t, m.Sh("ls orders/batches; cat orders/messages/*"), "later")
+}
+
+func TestABatchOfLargeMessagesStaysWithinItsMemory(t *testing.T) {
+	const messages, size = 4000, 50_000
+	s := newService(t)
+	m := s.mount(batchOf(1, messages)...)
+	s.publish(slices.Repeat([]string{strings.Repeat("x", size)}, messages)...)
+	m.Sh("mkdir orders/batches/b")
+	if peak := m.PeakMemory(); peak > messages*size {
+		t.Errorf("the mount took %d MiB", peak>>20)
+	}
 }
 
 func TestEveryMessageOfAnUncommittedBatchComesAgain(t *testing.T) {
