@@ -62,7 +62,8 @@ func runGet(ctx context.Context, a *app, args []string) error {
 		return err
 	}
 	job := get.New(get.Options{
-		Folder: args[len(args)-1], Flatten: o.get.flatten, DryRun: o.get.dryRun, KeepGoing: o.get.onError == "continue", Engine: engine,
+		Folder: args[len(args)-1], Flatten: o.get.flatten, DryRun: o.get.dryRun, KeepGoing: o.get.onError == "continue",
+		BlockSize: a.reading.BlockSize, Engine: engine,
 	})
 	var limited bool
 	if o.selection.from != "" {

@@ -11,6 +11,8 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"github.com/objmount/objmount/backend/crc32c"
 )
 
 // A journal holds one batch. It starts with the line journalMagic, and goes on
@@ -28,8 +30,6 @@ const (
 	recordHead = 9
 	maxRecord  = 16 * maxLine // rejects grow as they are quoted
 )
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // header is all that decides a batch's files, so that a later mount with other
 // options makes the very same ones.
@@ -51,7 +51,7 @@ type journal struct {
 // appendHead appends what goes before payload in its record.
 func appendHead(buf []byte, kind byte, payload []byte) []byte {
 	buf = binary.BigEndian.AppendUint32(append(buf, kind), uint32(len(payload)))
-	return binary.BigEndian.AppendUint32(buf, crc32.Checksum(payload, castagnoli))
+	return binary.BigEndian.AppendUint32(buf, crc32.Checksum(payload, crc32c.Table))
 }
 
 // opening returns the bytes that a journal starts with.
@@ -126,7 +126,7 @@ func (r *records) next() bool {
 			return false
 		}
 		r.start, r.end, r.left = r.end, r.end+recordHead+length, r.left-recordHead-length
-		if crc32.Checksum(r.payload, castagnoli) == binary.BigEndian.Uint32(head[5:]) {
+		if crc32.Checksum(r.payload, crc32c.Table) == binary.BigEndian.Uint32(head[5:]) {
 			return true
 		}
 		r.damaged = true

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/objmount/objmount/backend"
+	"github.com/objmount/objmount/backend/crc32c"
 )
 
 // store puts those files of an ended batch in the bucket that are not there
@@ -93,7 +94,7 @@ func (t *Tables) storeFiles(ctx context.Context, b *batch, p *plan) error {
 func (t *Tables) storeFile(ctx context.Context, b *batch, p *plan, i int) (key string, err error) {
 	spool := &spool{dir: t.Dir}
 	defer spool.close()
-	sum := crc32.New(castagnoli)
+	sum := crc32.New(crc32c.Table)
 	if err := p.encode(io.MultiWriter(spool, sum), p.files[i], b.Layout); err != nil {
 		return "", err
 	}

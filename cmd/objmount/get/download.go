@@ -1,37 +1,34 @@
 package get
 
 import (
-	"bytes"
 	"context"
-	"crypto/md5"
 	"errors"
 	"fmt"
-	"hash"
-	"hash/crc32"
 	"io"
+	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/objmount/objmount/backend"
 	"github.com/objmount/objmount/prefetch"
 )
 
-const chunkSize = 1 << 20
+// chunk stays in the processor's cache between being received and being written.
+type chunk [256 << 10]byte
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+var chunks = sync.Pool{New: func() any { return new(chunk) }}
 
-func (j *Job) download(ctx context.Context, it *item) error {
+func (j *Job) download(ctx context.Context, it *item) (err error) {
 	if j.DryRun {
 		it.outcome = Planned
 		return nil
 	}
-	reader := j.Engine.Open(it.bucket, backend.Object{Key: it.key, Version: it.version, Size: it.size, Modified: it.modified})
-	defer reader.Close()
 	defer j.files.Add(1)
-	// Waiting for the first bytes here keeps descriptors and decoders from idling.
-	if _, err := reader.Pin(ctx); err != nil {
-		return err
+	if sum := checksumOf(it); it.size > j.BlockSize && it.codec == nil && sum.joins() {
+		err = j.save(it, func(file *draft) error { return j.scatter(ctx, it, file) })
+	} else {
+		err = j.stream(ctx, it, sum)
 	}
-	err := j.save(it, newSource(ctx, reader, it, &j.bytes))
 	if _, named := errors.AsType[*backend.Error](err); err != nil && !named {
 		return fmt.Errorf("%s: %w", it.bucket.URL(it.key), err)
 	}
@@ -41,82 +38,95 @@ func (j *Job) download(ctx context.Context, it *item) error {
 	return err
 }
 
-func (j *Job) save(it *item, src *source) error {
+// save publishes it's file, if fill succeeds.
+func (j *Job) save(it *item, fill func(*draft) error) error {
 	file, err := newDraft(j.root, it.path)
 	if err != nil {
 		return err
 	}
 	defer file.discard()
-	if it.codec != nil {
-		j.decoders <- struct{}{}
-		_, err = it.codec.Decode(file, src, j.DecompressLimit)
-		<-j.decoders
-		if err == nil {
-			err = src.copyTo(io.Discard) // so that the checksum covers it all
-		}
-	} else {
-		err = src.copyTo(file)
-	}
-	if err != nil {
+	if err := fill(file); err != nil {
 		return err
-	}
-	if src.digest != nil && !bytes.Equal(src.digest.Sum(nil), src.want) {
-		return errors.New("the bytes that arrived do not have the checksum that the store gives; nothing was written")
 	}
 	return file.publish(it.modified)
 }
 
-// source reads an object once from start to end, and sums it.
-type source struct {
-	ctx       context.Context
-	reader    *prefetch.Reader
-	off, size int64
-	digest    hash.Hash // nil where the store vouches for none
-	want      []byte
-	progress  *atomic.Int64
-}
-
-func newSource(ctx context.Context, reader *prefetch.Reader, it *item, progress *atomic.Int64) *source {
-	s := &source{ctx: ctx, reader: reader, size: it.size, progress: progress}
-	if it.checksum.CRC32C != nil {
-		s.digest, s.want = crc32.New(castagnoli), it.checksum.CRC32C
-	} else if it.checksum.MD5 != nil {
-		s.digest, s.want = md5.New(), it.checksum.MD5
+// stream reads an object from start to end, as a decoder or an MD5 needs it.
+func (j *Job) stream(ctx context.Context, it *item, sum checksum) error {
+	body, err := j.open(ctx, it)
+	if err != nil {
+		return err
 	}
-	return s
+	defer body.Close()
+	src := &tally{body, sum, &j.bytes}
+	return j.save(it, func(file *draft) error {
+		var rest io.Writer = file
+		if it.codec != nil {
+			j.decoders <- struct{}{}
+			_, err := it.codec.Decode(file, src, j.DecompressLimit)
+			if <-j.decoders; err != nil {
+				return err
+			}
+			rest = io.Discard // so that the checksum covers it all
+		}
+		if err := drain(rest, src); err != nil {
+			return err
+		}
+		return sum.verify(ctx, it)
+	})
 }
 
-func (s *source) count(p []byte) {
-	if s.digest != nil {
-		s.digest.Write(p)
+// open waits for the store's answer, so that no descriptor or decoder idles.
+func (j *Job) open(ctx context.Context, it *item) (io.ReadCloser, error) {
+	switch {
+	case it.size == 0:
+		return io.NopCloser(strings.NewReader("")), nil
+	case it.size <= j.BlockSize && it.codec == nil: // a connection must not wait for a decoder
+		return it.bucket.Read(ctx, it.key, it.version, 0, it.size)
 	}
-	s.off += int64(len(p))
-	s.progress.Add(int64(len(p)))
+	reader := j.Engine.Open(it.bucket, backend.Object{Key: it.key, Version: it.version, Size: it.size, Modified: it.modified})
+	if _, err := reader.Pin(ctx); err != nil {
+		reader.Close()
+		return nil, err
+	}
+	return &prefetched{ctx: ctx, reader: reader}, nil
 }
 
-func (s *source) Read(p []byte) (int, error) {
-	n, err := s.reader.ReadAt(s.ctx, p, s.off)
-	s.count(p[:n])
+type prefetched struct {
+	ctx    context.Context
+	reader *prefetch.Reader
+	off    int64
+}
+
+func (r *prefetched) Read(p []byte) (int, error) {
+	n, err := r.reader.ReadAt(r.ctx, p, r.off)
+	r.off += int64(n)
 	return n, err
 }
 
-// copyTo writes the rest straight from the engine's buffers.
-func (s *source) copyTo(dst io.Writer) error {
-	for s.off < s.size {
-		slices, done, err := s.reader.Read(s.ctx, s.off, int(min(chunkSize, s.size-s.off)))
-		if err != nil {
-			return err
-		}
-		for _, p := range slices {
-			if err == nil {
-				s.count(p)
-				_, err = dst.Write(p)
-			}
-		}
-		done()
-		if err != nil {
-			return err
-		}
-	}
+func (r *prefetched) Close() error {
+	r.reader.Close()
 	return nil
+}
+
+// tally sums and counts what is read through it.
+type tally struct {
+	io.Reader
+	sum      checksum
+	progress *atomic.Int64
+}
+
+func (t *tally) Read(p []byte) (int, error) {
+	n, err := t.Reader.Read(p)
+	t.sum.add(p[:n])
+	t.progress.Add(int64(n))
+	return n, err
+}
+
+func drain(dst io.Writer, src *tally) error {
+	buffer := chunks.Get().(*chunk)
+	defer chunks.Put(buffer)
+	// The bare interface keeps io.CopyBuffer from finding a way round the buffer.
+	_, err := io.CopyBuffer(struct{ io.Writer }{dst}, src, buffer[:])
+	return err
 }

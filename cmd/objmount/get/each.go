@@ -7,11 +7,11 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// Objects are worked on together up to a total weight: 128 small ones, which
+// Objects are worked on together up to a total weight: 256 small ones, which
 // only wait for the network, or four large ones, which fill it.
 const (
 	totalWeight = 128 << 20
-	minWeight   = totalWeight / 128
+	minWeight   = totalWeight / 256
 	maxWeight   = totalWeight / 4
 )
 
@@ -23,7 +23,7 @@ func (it *item) weight() int64 { return min(max(it.size, minWeight), maxWeight) 
 func (j *Job) each(ctx context.Context, weight func(*item) int64, work func(context.Context, *item) error, done func(*item)) {
 	room := semaphore.NewWeighted(totalWeight)
 	order := inOrder{running: map[int]context.CancelFunc{}, failedAt: len(j.items)}
-	var workers sync.WaitGroup
+	workers := crew{tasks: make(chan func())}
 	for i, it := range j.items {
 		if it.outcome == Failed && !j.KeepGoing {
 			order.stopAfter(i)
@@ -38,7 +38,7 @@ func (j *Job) each(ctx context.Context, weight func(*item) int64, work func(cont
 			continue
 		}
 		workCtx, end := order.begin(ctx, i)
-		workers.Go(func() {
+		workers.do(func() {
 			if workCtx.Err() == nil {
 				if err := work(workCtx, it); err != nil && workCtx.Err() == nil {
 					it.fail(err)
@@ -52,7 +52,31 @@ func (j *Job) each(ctx context.Context, weight func(*item) int64, work func(cont
 			room.Release(share)
 		})
 	}
-	workers.Wait()
+	workers.dismiss()
+}
+
+// crew reuses its goroutines: growing a new one's stack to an SDK's depth costs
+// a fifth of a small download.
+type crew struct {
+	tasks   chan func()
+	members sync.WaitGroup
+}
+
+func (c *crew) do(task func()) {
+	select {
+	case c.tasks <- task:
+	default:
+		c.members.Go(func() {
+			for ; task != nil; task = <-c.tasks {
+				task()
+			}
+		})
+	}
+}
+
+func (c *crew) dismiss() {
+	close(c.tasks)
+	c.members.Wait()
 }
 
 // inOrder ends the contexts of the items after the first that failed.

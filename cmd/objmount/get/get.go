@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/objmount/objmount/backend"
 	"github.com/objmount/objmount/backend/view"
 	"github.com/objmount/objmount/fs/decompress"
@@ -29,7 +31,8 @@ type Options struct {
 	Codec           *decompress.Codec // nil follows each name's extension
 	DecompressLimit int64
 
-	Engine *prefetch.Engine
+	BlockSize int64 // of the largest request
+	Engine    *prefetch.Engine
 	// Report hears of every object once, from one goroutine at a time.
 	Report func(Result)
 }
@@ -62,6 +65,7 @@ type Job struct {
 	items    []*item
 	root     *os.Root // nil until Folder exists
 	decoders chan struct{}
+	blocks   *semaphore.Weighted
 	reportMu sync.Mutex
 
 	files, bytes           atomic.Int64 // finished so far
@@ -96,7 +100,7 @@ func (it *item) fail(err error)     { it.outcome, it.reason, it.err = Failed, er
 
 // New returns a job with no objects.
 func New(o Options) *Job {
-	return &Job{Options: o, decoders: make(chan struct{}, 2*runtime.GOMAXPROCS(0))}
+	return &Job{Options: o, decoders: make(chan struct{}, 2*runtime.GOMAXPROCS(0)), blocks: semaphore.NewWeighted(parallelBlocks)}
 }
 
 // AddObject adds an object that b has just listed.

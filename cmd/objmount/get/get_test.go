@@ -32,7 +32,7 @@ func newFixture(t *testing.T, keys ...string) *fixture {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = engine.Close() })
-	f := &fixture{t, mem.New(mem.GCS()), Options{Folder: filepath.Join(t.TempDir(), "out"), Engine: engine}}
+	f := &fixture{t, mem.New(mem.GCS()), Options{Folder: filepath.Join(t.TempDir(), "out"), BlockSize: prefetch.DefaultBlockSize, Engine: engine}}
 	for _, key := range keys {
 		f.Set(key, []byte(key))
 	}
