@@ -155,7 +155,7 @@ func (o *mountOptions) declare() *option.Group {
 	g.Duration(&o.wait, "wait", 0, "How long to keep trying if the store does not answer at the start.").
 		Default = "about 8s; 30s from fstab; no limit in a service"
 	g.Bool(&o.writeBack, "write-back", "Let `close` return once the change is in the local journal, and upload in the background. "+
-		"Much faster for many small files; `fsync` and unmounting still wait for the bucket.")
+		"Much faster for many small files; `fsync` and `objmount unmount` still wait for the bucket.")
 
 	o.uid, o.gid = uint32(os.Getuid()), uint32(os.Getgid())
 	g.Func("uid", "USER", "The owner, by name or number, of objects that record none.", idSetter(&o.uid, "user", userID)).Default = "you"
