@@ -50,26 +50,26 @@ func (c changeState) valid() bool {
 	return c.Key != ""
 }
 
-// objectState leaves out the properties, which a Stat brings back.
+// objectState keeps the metadata, which the mount shows while the change is queued.
+// A Stat brings the other properties back.
 type objectState struct {
 	Key     string
 	Version backend.Version
 	Size    int64
-	CRC32C  []byte `json:",omitempty"`
-	MD5     []byte `json:",omitempty"`
-	Token   string `json:",omitempty"`
+	CRC32C  []byte           `json:",omitempty"`
+	MD5     []byte           `json:",omitempty"`
+	Meta    backend.Metadata `json:",omitempty"`
 }
 
 func stateOf(obj backend.Object) objectState {
-	return objectState{obj.Key, obj.Version, obj.Size, obj.Checksum.CRC32C, obj.Checksum.MD5, obj.Meta[backend.TokenKey]}
+	return objectState{obj.Key, obj.Version, obj.Size, obj.Checksum.CRC32C, obj.Checksum.MD5, obj.Meta}
 }
 
 func (o objectState) object() backend.Object {
-	obj := backend.Object{Key: o.Key, Version: o.Version, Size: o.Size, Checksum: backend.Checksum{CRC32C: o.CRC32C, MD5: o.MD5}}
-	if o.Token != "" {
-		obj.Meta = backend.Metadata{backend.TokenKey: o.Token}
+	return backend.Object{
+		Key: o.Key, Version: o.Version, Size: o.Size,
+		Checksum: backend.Checksum{CRC32C: o.CRC32C, MD5: o.MD5}, Props: backend.Props{Meta: o.Meta},
 	}
-	return obj
 }
 
 // extentState follows the one before it, and is zeros unless it names a source.
