@@ -84,14 +84,14 @@ func (c *Cache) Stored(o backend.Object, ino uint64) {
 		f.setSingle(single{Entry: e, at: now})
 		f.noteAttrs(e)
 	})
-	// The folders above it exist now, whatever was known.
+	// The folders above it exist now, whatever was known, though their markers have yet to be read.
 	for known := false; !known && len(prefix) > len(c.Prefix); {
 		var name string
 		prefix, name = Split(prefix)
 		above := c.changing(prefix, false)
 		above.locked(func() {
 			if known = above.newest(name).Kind == Subfolder; !known {
-				above.record(Entry{Name: name, Kind: Subfolder, Described: true}, now)
+				above.setSingle(single{Entry: Entry{Name: name, Kind: Subfolder, Ino: c.NextIno()}, at: now, voided: c.now()})
 			}
 		})
 	}
