@@ -138,7 +138,7 @@ func serve(t *testing.T, cmd *exec.Cmd, url string, status int) {
 	})
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
