@@ -182,14 +182,15 @@ func (m *mover) moveMarker(key string) {
 
 func (m *mover) target(key string) string { return m.To[:len(m.To)-1] + key[len(m.From)-1:] }
 
-// carry renames the folder's Files, and notes its other queued changes.
+// carry renames the folder's changed Files, and notes its other queued changes. A
+// clean File moves when it is listed, unless another client has replaced it.
 func (m *mover) carry() {
 	s := m.s
 	s.mu.Lock()
 	defer s.unlock()
 	for _, at := range slices.Backward(s.under(m.From)) {
-		if f := at.file; f != nil {
-			m.moveFile(f)
+		if at.presence() == Present {
+			m.moveFile(at.file)
 		} else {
 			m.queued = append(m.queued, at.changes...)
 		}
