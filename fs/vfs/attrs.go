@@ -74,7 +74,7 @@ func (n *inode) Attr(ctx context.Context) (node.Attr, error) {
 // keeps to its version, so it needs no request.
 func (n *inode) refresh(ctx context.Context) (time.Duration, error) {
 	if n.open != nil && n.open.file != nil {
-		n.adopt(entryOf(n.open.file.Info()))
+		n.follow(entryOf(n.open.file.Info()))
 	}
 	if n.open != nil || n.unlinked || n.parent == nil {
 		return min(n.fs.o.TTL, maxValid), nil
@@ -92,6 +92,13 @@ func (n *inode) refresh(ctx context.Context) (time.Duration, error) {
 func (n *inode) adopt(e cache.Entry) {
 	e.Ino, e.Kind = n.entry.Ino, n.entry.Kind
 	n.entry = e
+}
+
+// follow is adopt for an entry that describes a File, whose base lags a moment
+// behind what stored has already been told.
+func (n *inode) follow(e cache.Entry) {
+	e.Version = n.entry.Version
+	n.adopt(e)
 }
 
 // findNewest serves Options.NewestDirMtime.

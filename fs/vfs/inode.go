@@ -152,7 +152,23 @@ func (p place) edit(e cache.Entry) *upload.File {
 		file.Retain()
 		return file
 	}
-	return p.parent.fs.store.Edit(p.object(e))
+	return p.latest(e)
+}
+
+// latest returns a File for the file at p, which e described a moment ago. If a
+// change was pending then, it may have been confirmed since, with a new version.
+func (p place) latest(e cache.Entry) *upload.File {
+	store := p.parent.fs.store
+	if file := store.Acquire(p.key()); file != nil {
+		if file.Info().Dirty {
+			return file
+		}
+		defer file.Release()
+	}
+	if known, _ := p.parent.cached().Peek(p.name); known.Kind == cache.File {
+		e = known.Entry
+	}
+	return store.Edit(p.object(e))
 }
 
 // share has an open file's handles go through a File from now on, which follows

@@ -119,9 +119,11 @@ func (p place) reconcile(s *sight) {
 			n.fs.cache.Renumber(p.key(), s.Ino)
 		}
 	}
-	switch {
-	case n.isShownBy(*s):
-		if !s.pending && s.Described && n.entry.Described && s.Meta != n.entry.Meta {
+	switch shown := n.isShownBy(*s); {
+	case shown && s.pending:
+		n.follow(s.Entry)
+	case shown:
+		if s.Described && n.entry.Described && s.Meta != n.entry.Meta {
 			n.written, n.changed = time.Time{}, time.Time{} // another client set its attributes
 		}
 		if !s.Described && n.entry.Described && s.Kind == cache.File && s.Modified().Sub(n.entry.Modified()).Abs() < 2*time.Second {

@@ -118,7 +118,7 @@ func (n *inode) editMarker(ctx context.Context, suffices func(backend.Metadata) 
 			return err
 		})
 		if err == nil {
-			n.adopt(entryOf(info))
+			n.follow(entryOf(info))
 		}
 		if !errors.Is(err, backend.ErrChanged) {
 			break

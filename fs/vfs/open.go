@@ -130,7 +130,9 @@ func (n *inode) openHandle(ctx context.Context, flags int) (*handle, error) {
 		return nil, err
 	}
 	h := n.newHandle(flags, s.pending)
-	if h.writable || s.pending {
+	if s.pending && n.open.file == nil {
+		n.open.file = n.latest(s.Entry)
+	} else if h.writable {
 		n.share()
 	}
 	return h, nil

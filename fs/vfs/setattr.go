@@ -133,7 +133,7 @@ func (n *inode) withFile(ctx context.Context, change func(*upload.File) error) e
 	if err := change(file); err != nil {
 		return err
 	}
-	n.adopt(entryOf(file.Info()))
+	n.follow(entryOf(file.Info()))
 	return nil
 }
 
