@@ -7,11 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"go.uber.org/zap"
@@ -41,8 +39,10 @@ type Options struct {
 
 // Server is a mounted tree.
 type Server struct {
-	fuse       *fuse.Server
 	mountpoint string
+	log        *zap.Logger
+	served     context.Context // until the kernel hangs up, or Unmount stops waiting for that
+	end        context.CancelFunc
 }
 
 // Mount serves root at mountpoint, and returns once the mount answers.
@@ -59,10 +59,10 @@ func Mount(root node.Node, mountpoint string, o Options) (*Server, error) {
 		return nil, fmt.Errorf("mount %s: %w", mountpoint, err)
 	}
 	root.Attach(a)
-	s := &Server{a.server, mountpoint}
-	ctx, unmounted := context.WithCancel(context.Background())
+	s := &Server{mountpoint: mountpoint, log: o.Log}
+	s.served, s.end = context.WithCancel(context.Background())
 	go func() {
-		defer unmounted()
+		defer s.end()
 		a.server.Serve()
 	}()
 	err = a.server.WaitMount()
@@ -74,7 +74,7 @@ func Mount(root node.Node, mountpoint string, o Options) (*Server, error) {
 		return nil, errors.Join(fmt.Errorf("mount %s: %w", mountpoint, err), Detach(mountpoint))
 	}
 	a.device.Store(top.device)
-	go a.prune(ctx)
+	go a.prune(s.served)
 
 	// The kernel lets a FUSE server only lower its 128 KiB of read-ahead; root can raise it here.
 	setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", unix.Major(top.device), unix.Minor(top.device))
@@ -82,24 +82,6 @@ func Mount(root node.Node, mountpoint string, o Options) (*Server, error) {
 		o.Log.Debug("the kernel's read-ahead stays at its default", zap.Error(err))
 	}
 	return s, nil
-}
-
-// Wait returns once the tree is unmounted, by anyone.
-func (s *Server) Wait() { s.fuse.Wait() }
-
-// Unmount fails while the mount is in use.
-func (s *Server) Unmount() error { return s.fuse.Unmount() }
-
-// Detach takes a mount out of the file tree even while it is in use. Files
-// that are open keep working until they are closed.
-func Detach(mountpoint string) error {
-	if os.Geteuid() == 0 {
-		return os.NewSyscallError("umount "+mountpoint, unix.Unmount(mountpoint, unix.MNT_DETACH))
-	}
-	if out, err := exec.Command("fusermount3", "-u", "-z", mountpoint).CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, strings.TrimSpace(string(out)))
-	}
-	return nil
 }
 
 // Ping makes a round trip through the kernel that needs no bucket.
