@@ -22,6 +22,7 @@ TOOLS := $(CURDIR)/.tools
 LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
 GUEST := $(TOOLS)/guest
+GUEST_PACKAGES := systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,linux-image-cloud-amd64,fuse3,plocate,git,make
 
 # Every target compiles the SDKs with the same settings, and so only once. The
 # tag leaves out the parts of Google's SDK that only its gRPC transport needs.
@@ -66,7 +67,7 @@ test-systemd: build $(NFPM) $(GUEST)
 	@test/setup fuse guest
 	systemd/package/build $(NFPM) $(VERSION) $(shell go env GOARCH) bin/objmount $(TOOLS)/package
 	TEST_PACKAGES=$(TOOLS)/package TEST_GUEST=$(GUEST) \
-		$(GO_TEST) -exec 'unshare --net' -tags $(TAGS),guest -timeout 30m -v -run Guest ./test/systemd
+		$(GO_TEST) -exec 'unshare --net' -tags $(TAGS),guest -timeout 30m -v -run TestGuest ./test/systemd
 
 test-race:
 	CGO_ENABLED=1 $(GO_TEST) -tags $(TAGS) -race $(RACE_PACKAGES)
@@ -121,5 +122,5 @@ $(NFPM):
 $(GUEST):
 	@test/setup guest
 	rm -rf $@.new
-	debootstrap --variant=minbase --include=systemd-sysv,dbus,dbus-user-session,libpam-systemd,fuse3,plocate,git,make bookworm $@.new
+	debootstrap --variant=minbase --include=$(GUEST_PACKAGES) bookworm $@.new
 	mv $@.new $@

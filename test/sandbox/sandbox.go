@@ -79,6 +79,11 @@ func Repository(t testing.TB) string {
 	return dir
 }
 
+// Local returns a shell with no sandbox, for a test that itself runs in a guest.
+func Local(t testing.TB) Shell {
+	return Shell{t: t, enter: []string{"env"}, env: []string{"LC_ALL=C.UTF-8", "TZ=UTC"}}
+}
+
 // Enter returns a shell in those namespaces of parent's child that nsenter's flags name.
 func Enter(t testing.TB, parent *os.Process, namespaces ...string) Shell {
 	t.Helper()
@@ -86,7 +91,9 @@ func Enter(t testing.TB, parent *os.Process, namespaces ...string) Shell {
 	if err != nil {
 		t.Fatalf("find the first process: %v", err)
 	}
-	return Shell{t: t, enter: append([]string{"nsenter", "--target", strings.TrimSpace(string(child))}, namespaces...), env: []string{"LC_ALL=C.UTF-8", "TZ=UTC"}}
+	s := Local(t)
+	s.enter = append([]string{"nsenter", "--target", strings.TrimSpace(string(child))}, namespaces...)
+	return s
 }
 
 // For returns the shell for a subtest.

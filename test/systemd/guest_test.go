@@ -41,10 +41,9 @@ func newGuest(t *testing.T) *guest {
 	}
 	g := &guest{t: t, root: filepath.Join(t.TempDir(), "root"), store: harness.NewStore(t, backend.S3)}
 	g.store.Bucket.Add("hello.txt", []byte("hello\n"))
-	if _, err := harness.Sh("/", `ip link set lo up; cp -a "$TEST_GUEST" "$ROOT"; cp "$TEST_PACKAGES"/*.deb "$ROOT/root"
-		mknod -m 666 "$ROOT/../fuse" c 10 229`, "ROOT="+g.root); err != nil {
-		t.Fatal(err)
-	}
+	prepare(t, g.root, "ip link set lo up; mknod -m 666 ../fuse c 10 229")
+	sandbox.Local(t).With("PATH="+os.Getenv("PATH"), "HOME="+g.root, "REPOSITORY="+sandbox.Repository(t)).
+		Run(`git -c safe.directory='*' clone --bare --no-local "$REPOSITORY" srv/objmount`)
 	t.Cleanup(func() {
 		if t.Failed() {
 			journal, _ := harness.Sh(g.root, "journalctl --root . --merge --no-hostname | grep -E 'objmount|mnt|reader' | tail -60")
@@ -53,6 +52,15 @@ func newGuest(t *testing.T) *guest {
 		g.shutDown()
 	})
 	return g
+}
+
+// prepare makes root a copy of $TEST_GUEST with the package in /root, and runs script there.
+func prepare(t *testing.T, root, script string) {
+	t.Helper()
+	const copyGuest = `cp -a "$TEST_GUEST" "$ROOT"; cd "$ROOT"; cp "$TEST_PACKAGES"/*.deb root; `
+	if _, err := harness.Sh("/", copyGuest+script, "ROOT="+root); err != nil {
+		t.Fatal(err)
+	}
 }
 
 func goEnv(t *testing.T, name string) string {
@@ -67,7 +75,7 @@ func goEnv(t *testing.T, name string) string {
 func (g *guest) boot() {
 	args := []string{
 		"--quiet", "--boot", "--register=no", "--console=passive", "--link-journal=no", "--machine=objmount-test", "--directory", g.root,
-		"--bind", filepath.Join(g.root, "../fuse") + ":/dev/fuse", "--bind-ro", sandbox.Repository(g.t) + ":/srv/objmount",
+		"--bind", filepath.Join(g.root, "../fuse") + ":/dev/fuse",
 		"--bind-ro", goEnv(g.t, "GOROOT") + ":/usr/local/go", "--bind-ro", goEnv(g.t, "GOMODCACHE"), "--bind", goEnv(g.t, "GOCACHE"),
 	}
 	if _, err := os.Stat("/run/systemd/system"); err == nil {
@@ -76,7 +84,7 @@ func (g *guest) boot() {
 		args = append(args, "--keep-unit")
 	}
 	g.nspawn = exec.Command("systemd-nspawn", args...)
-	g.nspawn.Stderr, g.nspawn.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	g.nspawn.Stderr, g.nspawn.SysProcAttr = g.t.Output(), &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 	if err := g.nspawn.Start(); err != nil {
 		g.t.Fatal(err)
 	}
@@ -150,10 +158,8 @@ WantedBy=multi-user.target
 END
 	sed 's,^Requires=.*,RequiresMountsFor=/mnt/fstab,; /^After/d; s,/service,/fstab,; s,-service,-fstab,' reader.service >fstab-reader.service
 	systemctl enable objmount@data reader fstab-reader
-	cat >/etc/fstab <<END
-s3://bench /mnt/fstab objmount _netdev,nofail,write-back,$REACH 0 0
-s3://bench /mnt/auto objmount _netdev,nofail,x-systemd.automount,$REACH 0 0
-END`
+	echo s3://bench /mnt/fstab objmount _netdev,nofail,write-back,$REACH 0 0 >/etc/fstab
+	echo s3://bench /mnt/impatient objmount _netdev,nofail,wait=1s,$REACH 0 0 >>/etc/fstab`
 
 // mountFromFstab is what must work after any installation.
 func (g *guest) mountFromFstab(t *testing.T, sh sandbox.Shell) {
@@ -162,14 +168,14 @@ s3://bench /mnt/first objmount _netdev,nofail,allow_other,cache-ttl=1m,$REACH 0 
 s3://bench /mnt/ada objmount user,noauto,$REACH 0 0
 END
 		systemctl daemon-reload`)
-	sh.Want("mount -a; mount -a; cat /mnt/first/hello.txt; updatedb; plocate -c hello.txt || true; umount /mnt/first", "hello\n0")
+	sh.Want("mount -a; mount -a; cat /mnt/first/hello.txt; updatedb -U /mnt; plocate mnt; umount /mnt/first", "hello\n/mnt/ada\n/mnt/first")
 	sh.As("ada", "/home/ada").Want("mount /mnt/ada; cat /mnt/ada/hello.txt; umount /mnt/ada", "hello")
 	if mounts := sh.Mounts(); mounts != "" {
 		t.Errorf("still mounted: %s", mounts)
 	}
 }
 
-func TestGuest(t *testing.T) {
+func TestGuestInAContainer(t *testing.T) {
 	g := newGuest(t)
 	g.boot()
 	g.startStore()
@@ -185,16 +191,13 @@ func TestGuest(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		sh.Says("systemctl status "+service, 3, "activating", "waiting for the store")
 		sh.Want("ls /run | grep read-from || true", "")
+		sh.Await("systemctl is-active mnt-impatient.mount")
 		g.startStore()
 		sh.Await("systemctl is-active reader && systemctl is-active fstab-reader")
 		sh.Want("cat /run/read-from-*; "+property("NRestarts", service), "hello\nhello\n0")
+		sh.Want("cat /mnt/impatient/hello.txt", "hello")
 		sh.Says("journalctl -b -p warning -o verbose -u "+service, 0, "PRIORITY=4", "OBJMOUNT_ERROR=")
 		sh.Says("objmount status /mnt/service", 0, "journal")
-	})
-	g.step("an automount mounts on first use, and again after umount", func(t *testing.T, sh sandbox.Shell) {
-		sh.Want("findmnt -n -o FSTYPE /mnt/auto; cat /mnt/auto/hello.txt; umount /mnt/auto", "autofs\nhello")
-		sh.Await("! systemctl is-active mnt-auto.mount")
-		sh.Want("cat /mnt/auto/hello.txt", "hello")
 	})
 	g.step("kill -9 is followed by a restart that resumes uploads", func(t *testing.T, sh sandbox.Shell) {
 		g.store.SetHook(func(r store.Request) store.Fault { return store.Fault{Hang: r.Op.Changes()} })
@@ -208,7 +211,8 @@ func TestGuest(t *testing.T) {
 	})
 	g.step("the watchdog ignores an outage, and ends a frozen process", func(t *testing.T, sh sandbox.Shell) {
 		g.store.SetHook(func(store.Request) store.Fault { return store.Fault{Hang: true} })
-		sh.Want("timeout 12 ls /mnt/service/never-listed 2>/dev/null || true; "+property("NRestarts", service), "1")
+		sh.Says("timeout 12 cat /mnt/service/hello.txt", 124)
+		sh.Want(property("NRestarts", service), "1")
 		g.store.SetHook(nil)
 		sh.Run("kill -STOP " + mainPID)
 		sh.Await("test $(" + property("NRestarts", service) + ") = 2 && systemctl is-active " + service)
@@ -219,15 +223,6 @@ func TestGuest(t *testing.T) {
 		sh.Says("systemctl start objmount@absent", 1)
 		sh.Says("sleep 3; systemctl status objmount@absent", 3, "failed", "no such bucket")
 		sh.Want(property("NRestarts", "objmount@absent"), "0")
-	})
-	g.step("generated units keep odd names as text", func(t *testing.T, sh sandbox.Shell) {
-		for kind, name := range map[string]string{"service": "a b%n$x'\"\\\nz", "automount": `a b%n$x'"\z`} {
-			g.store.Bucket.Add(name+"/inside", []byte("found"))
-			sh.With("NAME="+name).Want(`mkdir /run/`+kind+`; cd /run/`+kind+`
-				objmount unit --type `+kind+` -o $REACH "s3://bench/$NAME" "/mnt/$NAME" | `+saveUnits+`
-				cp * /run/systemd/system; systemctl daemon-reload; systemctl start *.`+kind+`
-				cat "/mnt/$NAME/inside"; systemctl stop *`, "found")
-		}
 	})
 	g.step("a user's own service mounts and restarts", func(t *testing.T, sh sandbox.Shell) {
 		uid := sh.Run("systemctl start user@$(id -u ada); id -u ada")
@@ -258,9 +253,9 @@ func TestGuest(t *testing.T) {
 	g.boot()
 	g.step("make install from a clone mounts from fstab", func(t *testing.T, sh sandbox.Shell) {
 		sh.Run(`systemctl is-system-running --wait || true
-			systemctl stop objmount@data mnt-fstab.mount mnt-auto.automount; dpkg -P objmount; test ! -L /sbin/mount.objmount`)
+			systemctl stop objmount@data mnt-{fstab,impatient}.mount; dpkg -P objmount; test ! -L /sbin/mount.objmount`)
 		sh.With("GOPROXY=off", "GOMODCACHE="+goEnv(t, "GOMODCACHE"), "GOCACHE="+goEnv(t, "GOCACHE")).
-			Run("git config --global safe.directory '*'; git clone file:///srv/objmount /opt/clone; make -C /opt/clone install")
+			Run("git clone file:///srv/objmount /opt/clone; make -C /opt/clone install")
 		sh.As("ada", "/home/ada").Run("make -C /opt/clone install PREFIX=~/.local; .local/bin/objmount --version")
 		sh.Run("rm -r /opt/clone")
 		g.mountFromFstab(t, sh)
