@@ -85,8 +85,8 @@ func (n *inode) metaFor(kind uint32, as node.Creator) backend.Metadata {
 	}
 	meta := backend.Metadata{}
 	a.Encode(fs.traits.Cloud, meta)
-	if kind == syscall.S_IFDIR && fs.needsFlag(meta) {
-		posix.Flag(meta) // whoever gives a folder attributes is about to give its files some
+	if kind == syscall.S_IFDIR {
+		fs.flagOwn(meta)
 	}
 	return meta
 }

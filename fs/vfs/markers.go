@@ -106,10 +106,8 @@ func (n *inode) editMarker(ctx context.Context, suffices func(backend.Metadata) 
 		err = n.fs.unlocked(func() error {
 			defer file.Release()
 			err := file.EditMeta(ctx, func(meta backend.Metadata) {
-				if !n.fs.traits.ListsMetadata && posix.IsFlagged(meta) {
-					posix.Flag(meta) // once we have rewritten it, s3fs's attributes are no longer a sign
-				}
 				edit(meta)
+				n.fs.flagOwn(meta)
 			})
 			if err == nil {
 				err = file.Commit(ctx)
@@ -153,6 +151,14 @@ func (n *inode) amendFolder(ctx context.Context, change amendment) error {
 // in a folder that is not flagged.
 func (fs *FS) needsFlag(meta backend.Metadata) bool {
 	return !fs.traits.ListsMetadata && posix.HasAttrs(meta)
+}
+
+// flagOwn flags a marker that has attributes of its own: whoever gives a folder
+// some gives its files some too.
+func (fs *FS) flagOwn(marker backend.Metadata) {
+	if fs.needsFlag(marker) {
+		posix.Flag(marker)
+	}
 }
 
 // flag tells other mounts, where listings carry no metadata, that entries of n
