@@ -65,11 +65,9 @@ func Mount(root node.Node, mountpoint string, o Options) (*Server, error) {
 		defer s.end()
 		a.server.Serve()
 	}()
-	err = a.server.WaitMount()
-	var top fileID
-	if err == nil {
-		top, err = identify(mountpoint)
-	}
+	// NewServer has answered the kernel's INIT. WaitMount would go on to open a file
+	// in the mount, and a process killed while it has one there can never exit.
+	top, err := identify(mountpoint)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("mount %s: %w", mountpoint, err), Detach(mountpoint))
 	}
