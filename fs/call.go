@@ -11,6 +11,10 @@ import (
 // signalPoll paces the watch for a later signal, as the kernel reports only the first.
 const signalPoll = 20 * time.Millisecond
 
+// leavingGrace is how long a process that was told to stop still waits for the
+// files that it closes on its way out. Their uploads go on without it.
+const leavingGrace = 500 * time.Millisecond
+
 // call is one request of the kernel, and its context. The kernel interrupts a
 // request for any signal at all; the context ends only for one that asks the
 // caller to stop. A request that never waits pays for none of this.
@@ -20,6 +24,8 @@ type call struct {
 	op          string
 	pid         uint32
 	interrupted <-chan struct{}
+	// leaving, if set, reports that the caller has already taken such a signal.
+	leaving func() bool
 
 	watch    sync.Once
 	stopped  chan struct{}
@@ -51,26 +57,38 @@ func (c *call) Done() <-chan struct{} {
 }
 
 func (c *call) awaitStop() {
-	select {
-	case <-c.answered:
-		return
-	case <-c.interrupted:
+	var grace <-chan time.Time
+	if c.leaving != nil {
+		grace = time.After(leavingGrace)
 	}
-	for !askedToStop(c.pid) {
+	for interrupted, poll := c.interrupted, (<-chan time.Time)(nil); ; {
 		select {
 		case <-c.answered:
 			return
-		case <-time.After(signalPoll):
+		case <-grace:
+			if c.leaving() {
+				close(c.stopped)
+				return
+			}
+			continue
+		case <-interrupted:
+		case <-poll:
 		}
+		if askedToStop(c.pid) {
+			close(c.stopped)
+			return
+		}
+		interrupted, poll = nil, time.After(signalPoll)
 	}
-	close(c.stopped)
 }
 
 func (c *call) Err() error {
 	select {
 	case <-c.interrupted:
 	default:
-		return nil
+		if c.leaving == nil {
+			return nil
+		}
 	}
 	select {
 	case <-c.Done():

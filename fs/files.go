@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"sync/atomic"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -14,6 +15,13 @@ const maxCopy = 1<<32 - 4096
 type openFile struct {
 	node.Handle
 	opener uint32
+	// interrupted says that a signal to stop ended the latest write or fsync.
+	interrupted atomic.Bool
+}
+
+func (f *openFile) note(status fuse.Status) fuse.Status {
+	f.interrupted.Store(status == fuse.EINTR)
+	return status
 }
 
 var cachingFlags = [...]uint32{
@@ -25,7 +33,7 @@ var cachingFlags = [...]uint32{
 
 func (c *call) register(file *inode, handle node.Handle, flags uint32, out *fuse.OpenOut) {
 	file.opened.Store(true)
-	out.Fh = c.adapter.files.add(&openFile{handle, c.pid})
+	out.Fh = c.adapter.files.add(&openFile{Handle: handle, opener: c.pid})
 	out.OpenFlags = cachingFlags[handle.Caching()]
 	if flags&syscall.O_ACCMODE == syscall.O_RDONLY && flags&(syscall.O_CREAT|syscall.O_TRUNC) == 0 {
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH
@@ -87,11 +95,12 @@ func (a *adapter) Read(cancel <-chan struct{}, in *fuse.ReadIn, dest []byte) (fu
 
 func (a *adapter) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	c := a.begin("write", cancel, &in.InHeader)
-	err := a.files.get(in.Fh).Write(c, data, int64(in.Offset))
+	file := a.files.get(in.Fh)
+	err := file.Write(c, data, int64(in.Offset))
 	if err == nil && in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 {
 		err = c.dropPrivileges()
 	}
-	return uint32(len(data)), c.end(err)
+	return uint32(len(data)), file.note(c.end(err))
 }
 
 func (a *adapter) Fallocate(cancel <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
@@ -109,6 +118,7 @@ func (a *adapter) CopyFileRange(cancel <-chan struct{}, in *fuse.CopyFileRangeIn
 func (a *adapter) Flush(cancel <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	c := a.begin("close", cancel, &in.InHeader)
 	file := a.files.get(in.Fh)
+	c.leaving = func() bool { return file.interrupted.Load() || diesOfSignal(c.pid) }
 	status := c.end(file.Flush(c, func() bool {
 		return heldForWriting(fileID{a.device.Load(), c.ino.Load()}, c.pid, file.opener)
 	}))
@@ -120,7 +130,8 @@ func (a *adapter) Flush(cancel <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 
 func (a *adapter) Fsync(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	c := a.begin("fsync", cancel, &in.InHeader)
-	return c.end(a.files.get(in.Fh).Sync(c))
+	file := a.files.get(in.Fh)
+	return file.note(c.end(file.Sync(c)))
 }
 
 func (a *adapter) Release(_ <-chan struct{}, in *fuse.ReleaseIn) { a.files.remove(in.Fh).Release() }

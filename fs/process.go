@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"slices"
@@ -30,6 +31,20 @@ func askedToStop(pid uint32) bool {
 		return bits
 	}
 	return (mask("SigPnd")|mask("ShdPnd"))&^mask("SigBlk")&stopSignals != 0
+}
+
+// diesOfSignal reports whether a thread is exiting because a signal killed its process.
+func diesOfSignal(pid uint32) bool {
+	// As proc(5) numbers the fields. The second is a name, which may hold anything.
+	const afterName, flagsField, exitField, exiting = 3, 9, 52, 0x4
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) <= exitField-afterName {
+		return false
+	}
+	flags, _ := strconv.ParseUint(fields[flagsField-afterName], 10, 32)
+	status, _ := strconv.ParseUint(fields[exitField-afterName], 10, 32)
+	return flags&exiting != 0 && syscall.WaitStatus(status).Signaled()
 }
 
 // fileID is a file's identity on this machine.
