@@ -20,6 +20,7 @@ import (
 	"github.com/minio/crc64nvme"
 
 	"github.com/objmount/objmount/backend"
+	"github.com/objmount/objmount/backend/crc32c"
 	"github.com/objmount/objmount/backend/transport"
 )
 
@@ -124,7 +125,7 @@ func (s *summer) ReadAt(p []byte, off int64) (int, error) {
 		s.crc64.Reset()
 	}
 	n, err := s.data.ReadAt(p, off)
-	s.crc32c = crc32.Update(s.crc32c, transport.Castagnoli, p[:n])
+	s.crc32c = crc32.Update(s.crc32c, crc32c.Table, p[:n])
 	_, _ = s.crc64.Write(p[:n])
 	return n, err
 }

@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/objmount/objmount/backend"
+	"github.com/objmount/objmount/backend/crc32c"
 	"github.com/objmount/objmount/backend/transport"
 )
 
@@ -127,7 +128,7 @@ func (s session) complete(ctx context.Context, w backend.Write, parts []backend.
 		if err != nil || len(tag) < 4 || len(tail) > 0 {
 			return backend.Object{}, &backend.Error{Kind: backend.ErrInvalid, URL: s.URL(s.key), Reason: "the parts do not fit a resumable session"}
 		}
-		size, sum, tail = size+p.Size, joinCRC(sum, binary.BigEndian.Uint32(tag), p.Size), tag[4:]
+		size, sum, tail = size+p.Size, crc32c.Join(sum, binary.BigEndian.Uint32(tag), p.Size), tag[4:]
 	}
 	r := s.chunk(bytes.NewReader(tail), size-int64(len(tail)), int64(len(tail)), fmt.Sprint(size))
 	r.header.Set("X-Goog-Hash", "crc32c="+transport.CRCText(sum))

@@ -131,7 +131,7 @@ func (o Options) open() (*sdk.Client, error) {
 		if o.Anonymous {
 			s.Credentials = nil
 		} else {
-			s.Credentials = aws.NewCredentialsCache(&explainedCredentials{source: cfg.Credentials})
+			s.Credentials = &explainedCredentials{CredentialsCache: cached(cfg.Credentials)}
 		}
 	}), nil
 }
@@ -175,14 +175,28 @@ func (o Options) load() (aws.Config, error) {
 }
 
 // explainedCredentials marks a failure to get credentials as one, and says
-// whether trying again can help.
+// whether trying again can help. A second cache round it would hold them to their
+// last second, where the SDK's own renews them early.
 type explainedCredentials struct {
-	source aws.CredentialsProvider
+	*aws.CredentialsCache
 	worked atomic.Bool
 }
 
+func cached(source aws.CredentialsProvider) *aws.CredentialsCache {
+	if cache, ok := source.(*aws.CredentialsCache); ok {
+		return cache
+	}
+	return aws.NewCredentialsCache(source)
+}
+
 func (c *explainedCredentials) Retrieve(ctx context.Context) (aws.Credentials, error) {
-	found, err := c.source.Retrieve(ctx)
+	found, err := c.CredentialsCache.Retrieve(ctx)
+	// After a failed renewal the cache serves expired keys for a minute or more. The
+	// store would refuse those for good, though the outage may be over.
+	if err == nil && found.Expired() {
+		c.Invalidate()
+		found, err = c.CredentialsCache.Retrieve(ctx)
+	}
 	if err == nil {
 		c.worked.Store(true)
 		return found, nil

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/objmount/objmount/backend"
+	"github.com/objmount/objmount/backend/crc32c"
 )
 
 var errPastEnd = Subkind(backend.ErrInvalid, "the range starts past the end")
@@ -154,13 +155,10 @@ func (p *Payload) Release() {
 	p.released = true
 }
 
-// Castagnoli is the table for Data.CRC32C.
-var Castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 // Derive feeds data to another digest, for a store that does not know CRC32C,
 // and checks on the way that the bytes are still those that were written.
 func Derive(location string, data backend.Data, digest io.Writer) error {
-	check := crc32.New(Castagnoli)
+	check := crc32.New(crc32c.Table)
 	if _, err := copyChunks(io.MultiWriter(check, digest), NewPayload(data)); err != nil {
 		return fmt.Errorf("%s: %w", location, err)
 	}

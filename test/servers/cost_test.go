@@ -3,9 +3,7 @@
 package servers
 
 import (
-	"bytes"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"maps"
 	"net/http"
@@ -16,8 +14,8 @@ import (
 	"github.com/objmount/objmount/backend"
 	"github.com/objmount/objmount/backend/azure"
 	"github.com/objmount/objmount/backend/gcs"
+	"github.com/objmount/objmount/backend/mem"
 	"github.com/objmount/objmount/backend/s3"
-	"github.com/objmount/objmount/backend/transport"
 	"github.com/objmount/objmount/test/harness"
 	"github.com/objmount/objmount/test/rig/store"
 )
@@ -95,8 +93,7 @@ func BenchmarkRead(b *testing.B) {
 }
 
 func BenchmarkPutPart(b *testing.B) {
-	part := harness.Bytes(1, 16<<20)
-	data := backend.Data{ReaderAt: bytes.NewReader(part), Size: int64(len(part)), CRC32C: crc32.Checksum(part, transport.Castagnoli)}
+	data := mem.NewData(harness.Bytes(1, 16<<20))
 	eachProvider(b, func(b *testing.B, _ *store.Bucket, bucket backend.Backend) {
 		u, err := bucket.BeginUpload(b.Context(), backend.Write{Key: "f"}, "scratch/")
 		must(b, err)
