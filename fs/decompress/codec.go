@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/klauspost/compress/flate"
@@ -82,10 +83,26 @@ func Split(name string) (plain string, codec *Codec) {
 	extension := path.Ext(name)
 	stem := strings.TrimSuffix(name, extension)
 	known, ok := extensions[strings.ToLower(extension)]
-	if base := stem[strings.LastIndexByte(stem, '/')+1:]; !ok || base == "" || base == "." || base == ".." {
+	if base := stem[strings.LastIndexByte(stem, '/')+1:]; !ok || mixedCase(extension) || base == "" || base == "." || base == ".." {
 		return name, nil
 	}
 	return stem + known.plain, known.codec
+}
+
+func mixedCase(s string) bool { return s != strings.ToLower(s) && s != strings.ToUpper(s) }
+
+// sourcesOf returns, in order, every name that Split turns into plain.
+func sourcesOf(plain string) (names []string) {
+	for extension, known := range extensions {
+		if stem, ok := strings.CutSuffix(plain, known.plain); ok && stem != "" {
+			names = append(names, stem+extension, stem+strings.ToUpper(extension))
+		}
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(names, func(name string) bool {
+		_, codec := Split(name)
+		return codec == nil
+	})
 }
 
 func openGzip(src *bufio.Reader) (io.Reader, error) {

@@ -204,6 +204,9 @@ func TestTheCodecFollowsTheExtension(t *testing.T) {
 		got := ""
 		if plain, codec := Split(name); codec != nil {
 			got = plain + " " + codec.Name
+			if !slices.Contains(sourcesOf(plain), name) {
+				t.Errorf("%s is not among the sources of %s", name, plain)
+			}
 		}
 		if got != want {
 			t.Errorf("%s: got %q, want %q", name, got, want)

@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
 
+	"github.com/objmount/objmount/backend"
 	"github.com/objmount/objmount/fs/node"
 )
 
@@ -110,16 +110,18 @@ func (f *folder) refuseTwin(ctx context.Context, name string, err error) error {
 
 // sourceOf returns a reference to the first file that decodes to name.
 func (f *folder) sourceOf(ctx context.Context, name string) (node.Node, *Codec, error) {
-	candidates, err := f.namesStarting(ctx, strings.TrimSuffix(name, ".tar")+".")
-	if err != nil {
+	inner, ok := node.Unwrap(f.Node).(finder)
+	if !ok {
+		return nil, nil, syscall.ENOENT
+	}
+	candidates, err := inner.FilesAmong(ctx, strings.TrimSuffix(name, ".tar")+".", sourcesOf(name))
+	if errors.Is(err, backend.ErrDenied) || errors.Is(err, backend.ErrInvalid) {
+		return nil, nil, syscall.ENOENT // where nothing can be listed, files can still be created
+	} else if err != nil {
 		return nil, nil, err
 	}
-	slices.Sort(candidates)
 	for _, candidate := range candidates {
-		plain, codec := Split(candidate)
-		if codec == nil || plain != name {
-			continue
-		}
+		_, codec := Split(candidate)
 		source, attr, err := f.Node.Lookup(ctx, candidate)
 		switch {
 		case errors.Is(err, syscall.ENOENT):
@@ -134,31 +136,9 @@ func (f *folder) sourceOf(ctx context.Context, name string) (node.Node, *Codec, 
 	return nil, nil, syscall.ENOENT
 }
 
-// completer is a folder that finds names by their start without reading them all.
-type completer interface {
-	NamesStarting(ctx context.Context, prefix string) ([]string, error)
-}
-
-func (f *folder) namesStarting(ctx context.Context, prefix string) (names []string, err error) {
-	if c, ok := node.Unwrap(f.Node).(completer); ok {
-		return c.NamesStarting(ctx, prefix)
-	}
-	reader, err := f.Node.OpenDir(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer reader.Close()
-	for {
-		entry, err := reader.Next(ctx)
-		if errors.Is(err, io.EOF) {
-			return names, nil
-		} else if err != nil {
-			return nil, err
-		}
-		if strings.HasPrefix(entry.Name, prefix) {
-			names = append(names, entry.Name)
-		}
-	}
+// finder is a folder that can hold compressed files, and finds them without being read whole.
+type finder interface {
+	FilesAmong(ctx context.Context, start string, names []string) ([]string, error)
 }
 
 func (f *folder) OpenDir(ctx context.Context) (node.DirReader, error) {

@@ -24,12 +24,14 @@ type twinKey struct {
 // one to its source.
 type twin struct {
 	node.Base
-	tree       *Tree
-	source     node.Node
-	id         contentID
-	codec      *Codec
-	size       int64
-	references uint64 // guarded by tree.mu
+	tree   *Tree
+	source node.Node
+	id     contentID
+	codec  *Codec
+
+	// tree.mu guards these.
+	references uint64
+	attr       node.Attr
 }
 
 // twinOf takes over a reference to source.
@@ -38,7 +40,7 @@ func (t *Tree) twinOf(ctx context.Context, source node.Node, codec *Codec) (node
 	id, attr, err := file.identify(ctx)
 	if err == nil {
 		file.id = id
-		file.size, err = t.copies.size(ctx, id, file.decode)
+		attr.Size, err = t.copies.size(ctx, id, file.decode)
 	}
 	if err != nil {
 		source.Forget(1)
@@ -51,8 +53,9 @@ func (t *Tree) twinOf(ctx context.Context, source node.Node, codec *Codec) (node
 	}
 	t.twins[file.key()] = file
 	file.references++
-	attr.Valid = 0
-	return file, file.decoded(attr), nil
+	attr.Ino, attr.Mode, attr.Valid = twinIno(attr.Ino), attr.Mode&^0o7222, 0
+	file.attr = attr
+	return file, attr, nil
 }
 
 func (f *twin) key() twinKey { return twinKey{f.source.Link(), f.id} }
@@ -66,8 +69,8 @@ func (f *twin) Forget(n uint64) {
 	f.source.Forget(n)
 }
 
-// identify names what the source holds now. A stored file is told by its
-// version; one that is still being written, by its size and time.
+// identify names what the source holds now. The version alone would miss
+// changes that are not stored yet.
 func (f *twin) identify(ctx context.Context) (contentID, node.Attr, error) {
 	attr, err := f.source.Attr(ctx)
 	if err != nil {
@@ -77,11 +80,7 @@ func (f *twin) identify(ctx context.Context) (contentID, node.Attr, error) {
 	if err != nil && !errors.Is(err, syscall.ENODATA) {
 		return contentID{}, attr, err
 	}
-	name := fmt.Appendf(nil, "%q %q %d", f.url(ctx), version, attr.Size)
-	if len(version) == 0 {
-		name = fmt.Appendf(name, " %d %d", attr.Ino, attr.Mtime.UnixNano())
-	}
-	sum := sha256.Sum256(name)
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %d %d %d", f.url(ctx), version, attr.Size, attr.Mtime.UnixNano(), attr.Ctime.UnixNano()))
 	return contentID(sum[:]), attr, nil
 }
 
@@ -106,14 +105,11 @@ func (f *twin) decode(ctx context.Context, dst io.Writer) (int64, error) {
 	return size, nil
 }
 
-func (f *twin) decoded(source node.Attr) node.Attr {
-	source.Ino, source.Size, source.Mode = twinIno(source.Ino), f.size, source.Mode&^0o7222
-	return source
-}
-
-func (f *twin) Attr(ctx context.Context) (node.Attr, error) {
-	attr, err := f.source.Attr(ctx)
-	return f.decoded(attr), err
+// Attr is as of the last lookup, so that an open twin outlives its source.
+func (f *twin) Attr(context.Context) (node.Attr, error) {
+	f.tree.mu.Lock()
+	defer f.tree.mu.Unlock()
+	return f.attr, nil
 }
 
 func (*twin) SetAttr(context.Context, node.Change) (node.Attr, error) {
