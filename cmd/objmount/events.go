@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/objmount/objmount/cmd/objmount/option"
+	"github.com/objmount/objmount/cmd/objmount/status"
 	"github.com/objmount/objmount/fs/events"
 	"github.com/objmount/objmount/fs/node"
 )
@@ -71,7 +72,7 @@ func (m *mount) addEvents() error {
 	}
 	o.Bucket, o.Prefix, o.Log = m.bucket, m.source.Folder(), m.log
 	o.UID, o.GID, o.Mode = m.mounting.uid, m.mounting.gid, m.mounting.fileMode
-	o.Stored = func(string) {}
+	o.Stored = m.files.Changed
 	tables, err := events.Open(o.Options)
 	if err != nil {
 		return err
@@ -79,6 +80,7 @@ func (m *mount) addEvents() error {
 	if o.on {
 		m.root = node.Graft(m.root, events.Name, tables.Root())
 	}
+	m.onReport(func(r *status.Report) { r.Uploads.Pending = append(r.Uploads.Pending, tables.Pending()...) })
 	m.onDrain(tables.Drain)
 	m.onClose(tables.Close)
 	return nil

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/objmount/objmount/fs/node"
+	"github.com/objmount/objmount/upload"
 )
 
 const (
@@ -56,6 +57,7 @@ type batch struct {
 	header
 	wake   chan struct{} // ends the batch, or its wait to try again
 	listed atomic.Bool   // the journal's name is on the disk
+	bytes  atomic.Int64  // of its journal, for status
 
 	files   map[string]struct{} // that its events were written to
 	attempt *attempt            // the current or next one
@@ -168,6 +170,7 @@ func (t *Tables) batchFor(to destination, file string) *batch {
 func (t *Tables) begin(b *batch, to destination, interval time.Duration) {
 	b.wake, b.files = make(chan struct{}, 1), map[string]struct{}{b.File: {}}
 	b.attempt = &attempt{done: make(chan struct{})}
+	b.bytes.Store(b.journal.size)
 	t.pending[b] = struct{}{}
 	t.workers.Go(func() {
 		t.sleep(b, interval)
@@ -248,6 +251,7 @@ func (t *Tables) add(to destination, file string, lines []byte) (*batch, error) 
 	if err := b.journal.write(appendHead(head, kindEvents, lines), lines); err != nil {
 		return nil, fmt.Errorf("journal events: %w", err)
 	}
+	b.bytes.Store(b.journal.size)
 	if b.events += bytes.Count(lines, []byte("\n")); b.Key != "" && b.events >= maxKeyed {
 		t.end(b, to)
 		b.hurry()
@@ -295,16 +299,16 @@ func (t *Tables) drain(ctx context.Context, file string) (err error) {
 	return err
 }
 
-// Pending returns the start of the keys of each batch that is not stored yet.
-func (t *Tables) Pending() []string {
+// Pending shows each batch that is not stored yet under the start of its keys.
+func (t *Tables) Pending() []upload.Progress {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	stems := make([]string, 0, len(t.pending))
+	var batches []upload.Progress
 	for b := range t.pending {
-		stems = append(stems, b.Stem)
+		batches = append(batches, upload.Progress{Key: b.Stem, Action: "batching", Size: b.bytes.Load()})
 	}
-	slices.Sort(stems)
-	return stems
+	slices.SortFunc(batches, func(a, b upload.Progress) int { return strings.Compare(a.Key, b.Key) })
+	return batches
 }
 
 // Close stops storing. What is not stored stays in the journals, for the next Open.
