@@ -6,7 +6,8 @@
 # make test-systemd  packages and units, in a guest with systemd as PID 1 (root)
 # make test-race     the packages that need no SDK, under the race detector
 # make bench, soak   the benchmarks (root); ten minutes of faults and crashes
-# make bench-pubsub  Pub/Sub at full size: kills, a million messages, --watch
+# make bench-pubsub bench-pipeline  Pub/Sub at full size: kills, a million messages, --watch
+# make bench-pipeline  get, decompression and events against their peers (root)
 # make lint, docs    golangci-lint, with go vet; write the option reference again
 # make dist          tarballs, .deb and .rpm for amd64 and arm64, in dist/
 # make install       honours PREFIX and DESTDIR
@@ -80,6 +81,11 @@ bench: build
 bench-pubsub: build
 	@test/setup fuse
 	$(GO_TEST) -tags $(TAGS) -run '^$$' -bench . -benchtime 1x -timeout 30m ./test/pubsub
+
+bench-pipeline: build
+	@test/setup fuse tools bench
+	go test -tags $(TAGS) -c -o bin/pipeline.test ./test/pipeline
+	test/rig/confine bin/pipeline.test -test.run '^$$' -test.bench '$(or $(BENCH),.)' -test.benchtime 5x
 
 soak: build
 	@test/setup fuse
