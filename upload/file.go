@@ -206,7 +206,9 @@ func cloneMeta(meta backend.Metadata) backend.Metadata { return backend.Props{Me
 
 // checkKey and checkMeta refuse now what the store would refuse after the caller has gone.
 func (s *Store) checkKey(key string) error {
-	switch {
+	switch reason := s.traits.Cloud.Refusal(key); {
+	case reason != "":
+		return &backend.Error{Kind: backend.ErrInvalid, URL: s.bucket.URL(key), Reason: reason}
 	case len(key) > maxKeyLength:
 		return fmt.Errorf("%s: a key has at most %d bytes: %w", s.bucket.URL(key), maxKeyLength, syscall.ENAMETOOLONG)
 	case !utf8.ValidString(key):

@@ -62,9 +62,8 @@ func call[Out any](ctx context.Context, b *bucket, key string, request func(*blo
 
 // checkName refuses a key that Azure would silently take for another.
 func (b *bucket) checkName(key string) error {
-	if strings.Contains(key, `\`) || strings.HasSuffix(key, ".") {
-		return &backend.Error{Kind: backend.ErrInvalid, URL: b.URL(key),
-			Reason: "Azure turns a backslash into a slash, and drops a dot at the end; choose another name"}
+	if reason := backend.Azure.Refusal(key); reason != "" {
+		return &backend.Error{Kind: backend.ErrInvalid, URL: b.URL(key), Reason: reason}
 	}
 	return nil
 }
