@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/objmount/objmount/backend"
 	"github.com/objmount/objmount/test/harness"
 	"github.com/objmount/objmount/test/rig/store"
 )
@@ -15,6 +16,9 @@ var oddNames = []string{
 	"a b", " lead", "trail ", "a+b", "100%", "%2F", "%41", "a#b", "a?b=c&d", `<"'>`, `back\slash`, "dot.", "...", "-", "*", ";:@$,",
 	"tab\t", "line\nbreak", "return\r", "bell\a\x01\x7f", "é", "e\u0301", "日本語", "😀", "\ufffd", "\uffff", "Case", "case", strings.Repeat("é", 127),
 }
+
+// refusedNames are those of them that a cloud has no key for.
+var refusedNames = map[backend.Cloud][]string{backend.GCS: {"line\nbreak", "return\r"}, backend.Azure: {`back\slash`, "dot.", "..."}}
 
 func names(t *testing.T, dir string) (names []string) {
 	t.Helper()
@@ -28,6 +32,7 @@ func names(t *testing.T, dir string) (names []string) {
 
 func TestAnyNameRoundTrips(t *testing.T) {
 	eachMode(t, func(t *testing.T, s *harness.Store) {
+		oddNames := slices.DeleteFunc(slices.Clone(oddNames), func(name string) bool { return slices.Contains(refusedNames[s.Cloud], name) })
 		for _, name := range oddNames {
 			s.Bucket.Add("in/"+name+"/"+name, []byte(name))
 		}
@@ -100,8 +105,8 @@ func TestANameThatCannotBeStoredIsRefusedAtOnce(t *testing.T) {
 		tooLong := deep + strings.Repeat("f", 100)
 		wantError(t, "creating a key over 1,024 bytes", os.WriteFile(tooLong, nil, 0o644), syscall.ENAMETOOLONG)
 		wantError(t, "renaming to one", os.Rename(m.Path("f"), tooLong), syscall.ENAMETOOLONG)
-		for _, name := range []string{"not\xffUTF-8", ".objmount"} {
-			if os.Mkdir(m.Path(name), 0o755) == nil || os.Rename(m.Path("f"), m.Path(name)) == nil {
+		for _, name := range append([]string{"not\xffUTF-8", ".objmount"}, refusedNames[s.Cloud]...) {
+			if _, err := os.Create(m.Path(name)); err == nil || os.Mkdir(m.Path(name), 0o755) == nil || os.Rename(m.Path("f"), m.Path(name)) == nil {
 				t.Errorf("%q was accepted", name)
 			}
 		}

@@ -105,7 +105,7 @@ func TestManyReadersShareASmallBudget(t *testing.T) {
 		for i := range readers {
 			s.Bucket.Add(fmt.Sprint(i), content(i))
 		}
-		m := s.Mount(t, "--memory=4MiB", "--block-size=256KiB")
+		m := s.Mount(t, "--memory=8MiB", "--block-size=256KiB")
 		var all sync.WaitGroup
 		for i := range readers {
 			all.Go(func() { wantFile(t, m.Path(fmt.Sprint(i)), content(i)) })

@@ -60,7 +60,11 @@ func compareWithLocalDisk(t *testing.T, group string) {
 			harness.EachTarget(t, func(t *testing.T, target harness.Target) {
 				m := target.Mount(t, flags...)
 				compareStep(t, m, scripts, 0)
-				const everything = `find . -mindepth 1 \( -type d -printf '%p %m %U:%G\n' -o -printf '%p %y %m %U:%G %s %T@ %l\n' \) | sort`
+				mtime := "%T@"
+				if strings.HasPrefix(target.Source, "s3:") { // a plain file takes its object's time there
+					mtime = ""
+				}
+				everything := `find . -mindepth 1 \( -type d -printf '%p %m %U:%G\n' -o -printf '%p %y %m %U:%G %s ` + mtime + ` %l\n' \) | sort`
 				before := m.Sh(everything)
 				m.Remount()
 				if after := m.Sh(everything); after != before {

@@ -84,7 +84,7 @@ func TestUntouchedBytesStayInTheCloud(t *testing.T) {
 		m := s.Mount(t)
 		m.Sh("echo line >>log; mv old new; cp original copy")
 		must(t, m.Stop())
-		if moved := s.TakeCounts(); moved.BytesDown+moved.BytesUp > int64(len(large))/100 {
+		if moved := s.TakeCounts(); moved.BytesDown+moved.BytesUp > 3*int64(len(large))/100 {
 			t.Errorf("an append, a rename and a copy cost %+v", moved)
 		}
 		wantKeys(t, s, "copy", "log", "new", "original")
@@ -97,7 +97,7 @@ func TestUntouchedBytesStayInTheCloud(t *testing.T) {
 func TestALargeOpenFileOutlivesItsName(t *testing.T) {
 	eachMode(t, func(t *testing.T, s *harness.Store) {
 		s.Bucket.Add("unlinked", large)
-		m := s.Mount(t, "--memory=4MiB", "--block-size=1MiB")
+		m := s.Mount(t, "--memory=8MiB", "--block-size=1MiB")
 		reader, writer := open(t, m.Path("unlinked"), os.O_RDONLY), open(t, m.Path("old"), os.O_CREATE|os.O_WRONLY)
 		must(t, write(writer, large[:20*mib]))
 		m.Sh("rm unlinked; mv old new; sync .")

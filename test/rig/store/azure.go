@@ -96,8 +96,8 @@ func (c *call) azureList(prefix string) error {
 	var out strings.Builder
 	for _, o := range p.objects {
 		when := o.modified.Format(http.TimeFormat)
-		fmt.Fprintf(&out, "<Blob>%s<Properties><Creation-Time>%s</Creation-Time><Last-Modified>%s</Last-Modified><Etag>%s</Etag><Content-Length>%d</Content-Length><BlobType>BlockBlob</BlobType>",
-			azureName(o.key), when, when, strings.Trim(o.etag(), `"`), o.data.size())
+		fmt.Fprintf(&out, "<Blob>%s<Properties><Creation-Time>%s</Creation-Time><Last-Modified>%s</Last-Modified><Etag>%s</Etag><Content-Length>%d</Content-Length><Content-Type>%s</Content-Type><BlobType>BlockBlob</BlobType>",
+			azureName(o.key), when, when, strings.Trim(o.etag(), `"`), o.data.size(), escape(o.ContentType))
 		if o.StorageClass != "" {
 			fmt.Fprintf(&out, "<AccessTier>%s</AccessTier>", o.StorageClass)
 		}
