@@ -28,7 +28,6 @@ var cachingFlags = [...]uint32{
 	node.DropPages: 0,
 	node.KeepPages: fuse.FOPEN_KEEP_CACHE,
 	node.Direct:    fuse.FOPEN_DIRECT_IO,
-	node.Stream:    fuse.FOPEN_DIRECT_IO | fuse.FOPEN_STREAM | fuse.FOPEN_NONSEEKABLE,
 }
 
 func (c *call) register(file *inode, handle node.Handle, flags uint32, out *fuse.OpenOut) {

@@ -58,7 +58,8 @@ type follower struct {
 	ended   bool
 }
 
-func (*follower) Caching() node.Caching { return node.Stream }
+// Caching allows seeking, which has no effect: head fails on a regular file that refuses it.
+func (*follower) Caching() node.Caching { return node.Direct }
 
 func (f *follower) add(ctx context.Context, received []*pb.ReceivedMessage) {
 	f.mu.Lock()

@@ -110,7 +110,7 @@ type DirReader interface {
 type Handle interface {
 	Caching() Caching
 	// Read returns len(dest) bytes, in dest or in buffers of its own. Unless the
-	// handle is Direct or a Stream, the kernel takes fewer for the file's end.
+	// handle is Direct, the kernel takes fewer for the file's end.
 	Read(ctx context.Context, dest []byte, off int64) (Data, error)
 	// Write takes all of p or fails, and must not keep p.
 	Write(ctx context.Context, p []byte, off int64) error
@@ -134,7 +134,6 @@ const (
 	DropPages Caching = iota // cache pages, starting afresh
 	KeepPages                // cache pages, and trust those of earlier opens
 	Direct                   // pass every read and write through, whatever the size
-	Stream                   // Direct, with no offsets and no seeking
 )
 
 // Data is the answer to a read. Done, if set, is called once the kernel has it.

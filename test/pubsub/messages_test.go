@@ -135,6 +135,7 @@ func consumeWithKills(t testing.TB, s *service, messages, kills int, afterKill f
 				running = false
 			case <-time.After(time.Duration(random.Int64N(int64(10 * time.Millisecond)))):
 				if len(points) > 0 && messages-s.unacknowledged() >= points[0] {
+					time.Sleep(time.Duration(random.Int64N(int64(50 * time.Millisecond)))) // or it would always follow an rm
 					m.Kill()
 					<-pass
 					points = points[1:]

@@ -73,6 +73,11 @@ func TestTailFollowsUntilItIsInterrupted(t *testing.T) {
 	equal(t, s.unacknowledged(), 3)
 }
 
+func TestHeadCanStopReadingTail(t *testing.T) {
+	m := newService(t).mount()
+	contains(t, m.Sh("cd orders; exec < tail; seq 3 > publish; head -1"), `"data":"1"`)
+}
+
 func TestAFollowerDoesNotKeepTheMountFromEnding(t *testing.T) {
 	s := newService(t)
 	m := s.mount()
