@@ -2,6 +2,7 @@ package prefetch
 
 import (
 	"context"
+	"errors"
 	"io"
 	"time"
 
@@ -101,11 +102,10 @@ func (r *Reader) Pin(ctx context.Context) (backend.Metadata, error) {
 		for _, p := range o.pieces {
 			p.fetch.promote()
 		}
-		complete := o.cost(o.whole(), 0) == 0
 		if err := e.awaitAnswer(ctx, o.pieces[0].fetch); err != nil {
 			return nil, err
 		}
-		if complete || time.Since(o.confirmed) < confirmedFor {
+		if o.cost(o.whole(), 0) == 0 || time.Since(o.confirmed) < confirmedFor {
 			return o.meta, nil
 		}
 	}
@@ -134,11 +134,15 @@ func (o *object) fetchOpening() *fetch {
 	return o.overlapping(s)[0].fetch
 }
 
+// awaitAnswer also returns nil for a fetch that lost its memory to a read, and so has no answer.
 func (e *Engine) awaitAnswer(ctx context.Context, f *fetch) error {
 	if !f.isAnswered() {
 		if err := e.await(ctx, f.answered); err != nil {
 			return err
 		}
+	}
+	if errors.Is(f.refusal, context.Canceled) {
+		return nil
 	}
 	return f.refusal
 }
