@@ -117,6 +117,7 @@ func (m *Mount) TryStart() error {
 	if err != nil {
 		return err
 	}
+	earlier := len(m.Log())
 	cmd := m.Command(slices.Concat([]string{"--foreground", "--state-dir", m.StateDir}, m.target.Flags, m.Flags, []string{m.target.Source, m.Dir})...)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
@@ -139,6 +140,10 @@ func (m *Mount) TryStart() error {
 			return fmt.Errorf("objmount did not mount in %v", patience)
 		}
 	}
+	// Until it logs this, it may have a request open to its own mount, and could not be killed.
+	for began := time.Now(); !strings.Contains(m.Log()[earlier:], "mounted") && time.Since(began) < 3*time.Second; {
+		time.Sleep(2 * time.Millisecond) // flags may have sent the log elsewhere
+	}
 	_, err = os.Stat(m.Dir)
 	return err
 }
@@ -157,7 +162,9 @@ func (m *Mount) quitBeforeDeadline(d *daemon) {
 func (m *Mount) Kill() {
 	if d := m.daemon; d != nil {
 		_ = d.process.Kill() // it may have ended already
+		abort := time.AfterFunc(10*time.Second, func() { _ = syscall.Unmount(m.Dir, syscall.MNT_FORCE) })
 		<-d.exited
+		abort.Stop()
 	}
 	if m.Mounted() {
 		if said, err := exec.Command("fusermount3", "-uz", m.Dir).CombinedOutput(); err != nil && m.Mounted() {
