@@ -195,7 +195,14 @@ func parseTime(text string) time.Time {
 	return time.Unix(seconds, int64(nanos.Value))
 }
 
-func formatDate(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
+// formatDate falls back on seconds for the years that RFC 3339 cannot spell.
+func formatDate(t time.Time) string {
+	date, err := t.UTC().MarshalText()
+	if err != nil {
+		return formatSeconds(t)
+	}
+	return string(date)
+}
 
 func formatSeconds(t time.Time) string {
 	return strings.TrimSuffix(fmt.Sprintf("%d.%09d", t.Unix(), t.Nanosecond()), ".000000000")
