@@ -123,7 +123,7 @@ func (f *File) queue(digests map[*spool][]run) {
 		}
 	}
 	f.sealed = &revision{content: f.content.clone(), meta: f.meta}
-	f.dirty, f.refused, f.unsealed = false, nil, 0
+	f.dirty, f.edited, f.refused, f.unsealed = false, false, nil, 0
 	c := s.submit(f.slot, f, f.sealed)
 	if t := f.transfer; t != nil {
 		f.transfer, c.token = nil, t.token

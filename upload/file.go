@@ -39,6 +39,7 @@ type File struct {
 	meta     backend.Metadata // nil for the same as base's; never changed in place
 	written  time.Time
 	dirty    bool      // differs from sealed
+	edited   bool      // in more than its metadata
 	sealed   *revision // the last commit, or base; nil for a new file
 	changes  []*change // that store revisions of it, in order
 	doubtful *change   // failed with no answer, and so may have been made
@@ -77,7 +78,7 @@ func (s *Store) Create(key string, meta backend.Metadata) (*File, error) {
 		// Another client has deleted the object that this clean file was based on.
 		at.file.slot, at.stored = nil, backend.Object{}
 	}
-	f := &File{s: s, id: s.next(), refs: 1, content: newLayout(), meta: cloneMeta(meta), written: time.Now(), dirty: true}
+	f := &File{s: s, id: s.next(), refs: 1, content: newLayout(), meta: cloneMeta(meta), written: time.Now(), dirty: true, edited: true}
 	f.link(at)
 	return f, nil
 }
@@ -324,7 +325,7 @@ func (f *File) revert() {
 		}
 		f.keep(reason)
 	}
-	f.dirty, f.err, f.refused, f.spool = false, nil, nil, nil
+	f.dirty, f.edited, f.err, f.refused, f.spool = false, false, nil, nil, nil
 	if f.sealed != nil {
 		f.content, f.meta = f.sealed.content.clone(), f.sealed.meta
 	}

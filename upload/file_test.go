@@ -96,6 +96,38 @@ func TestAGuessedTypeIsGuessedAgainFromTheNewName(t *testing.T) {
 	})
 }
 
+func TestARenameTakesNewAttributesAlongInOneCopy(t *testing.T) {
+	eachCloud(t, Options{}, func(t *testing.T, w *world) {
+		w.bucket.Set("f", []byte("old"))
+		f := w.open("f")
+		w.ok(setMeta(f, "mtime", "1"))
+		w.ok(f.Rename(bg, "g", nil))
+		w.close(f)
+		w.sent(1, mem.Copy, mem.Move, mem.Update, mem.Put)
+		if got := w.object("g").Meta["mtime"]; got != "1" {
+			t.Errorf("mtime %q", got)
+		}
+	})
+}
+
+func TestAFailureWithNoNewBytesKeepsNothing(t *testing.T) {
+	eachCloud(t, Options{}, func(t *testing.T, w *world) {
+		w.bucket.Set("f", []byte("old"))
+		w.refuse(backend.ErrDenied, mem.Put, mem.Update, mem.Copy)
+		marker, f := w.create("d/", nil), w.open("f")
+		w.fails(marker.Commit(bg), backend.ErrDenied)
+		w.ok(setMeta(f, "mtime", "1"))
+		w.fails(f.Rename(bg, "g", nil), backend.ErrDenied)
+		marker.Release()
+		f.Release()
+		w.finished()
+		w.hasKeys("f")
+		if kept := w.Stats().Kept; len(kept) > 0 {
+			t.Errorf("kept %v", kept)
+		}
+	})
+}
+
 func TestUntouchedBytesStayInTheCloud(t *testing.T) {
 	data := random(1, 400*testPart)
 	tests := map[string]func(*world) (key string, want []byte){

@@ -1,7 +1,6 @@
 package upload
 
 import (
-	"hash/crc32"
 	"slices"
 	"testing"
 
@@ -43,15 +42,5 @@ func TestLayoutMatchesOneSourceForEachByte(t *testing.T) {
 				}
 			},
 		})
-	})
-}
-
-func TestChecksumsJoin(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		a, b := rapid.SliceOf(rapid.Byte()).Draw(t, "a"), make([]byte, rapid.IntRange(0, 100_000).Draw(t, "zeros"))
-		got := joinCRC(crc32.Checksum(a, castagnoli), zerosCRC(int64(len(b))), int64(len(b)))
-		if want := crc32.Checksum(slices.Concat(a, b), castagnoli); got != want {
-			t.Fatalf("got %x, want %x", got, want)
-		}
 	})
 }

@@ -21,20 +21,23 @@ import (
 type inode struct {
 	data, committedData []byte
 	mode, committedMode string
-	committed           bool
+	committed, edited   bool
 	file                *File // while open
 }
 
 func (n *inode) commit() {
+	n.edited = false
 	n.committedData, n.committedMode, n.committed = slices.Clone(n.data), n.mode, true
 }
 
 func (n *inode) resize(size int) {
+	n.edited = n.edited || size != len(n.data) || size == 0
 	n.data = append(n.data[:min(size, len(n.data))], make([]byte, max(0, size-len(n.data)))...)
 }
 
 func (n *inode) write(data []byte, off int) {
 	n.resize(max(len(n.data), off+len(data)))
+	n.edited = true
 	copy(n.data[off:], data)
 }
 
@@ -85,6 +88,9 @@ func (m *model) closeHandle(n *inode) {
 
 func (m *model) move(from, to string) {
 	n := m.names[from]
+	if n.committed && !n.edited {
+		n.commit()
+	}
 	if old := m.names[to]; n.committed {
 		delete(m.shadowed, to)
 	} else if old != nil && old.committed {
@@ -181,6 +187,7 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		"punch": func(*rapid.T) {
 			n, off, size := m.handle(), m.size("off"), 1+m.size("n")
 			m.ok(n.file.Allocate(unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(off), int64(size)))
+			n.edited = n.edited || off < len(n.data)
 			clear(n.data[min(off, len(n.data)):min(off+size, len(n.data))])
 		},
 		"copy": func(*rapid.T) {
@@ -260,7 +267,7 @@ func (m *model) actions() map[string]func(*rapid.T) {
 			m.delay()
 			m.names, m.held, m.shadowed = m.stored(), nil, map[string]*inode{}
 			for _, n := range m.names {
-				n.data, n.mode, n.file = slices.Clone(n.committedData), n.committedMode, nil
+				n.data, n.mode, n.edited, n.file = slices.Clone(n.committedData), n.committedMode, false, nil
 			}
 		},
 		"": func(t *rapid.T) {

@@ -11,6 +11,7 @@ import (
 	"sort"
 
 	"github.com/objmount/objmount/backend"
+	"github.com/objmount/objmount/backend/crc32c"
 )
 
 var errDropped = errors.New("the bytes were uploaded and then dropped from a nearly full disk; they can be read after fsync or close")
@@ -65,11 +66,11 @@ func (p piece) checksum() (uint32, error) {
 	case *spool:
 		return src.checksum(p.off, p.end())
 	case *origin:
-		return crc32.Checksum(p.bytes[p.off+p.shift:][:p.n], castagnoli), nil
+		return crc32.Checksum(p.bytes[p.off+p.shift:][:p.n], crc32c.Table), nil
 	case *transfer:
 		return 0, errDropped
 	}
-	return zerosCRC(p.n), nil
+	return crc32c.Zeros(p.n), nil
 }
 
 // ReadAt fills p from off, and returns fewer bytes only at the end of the file.
@@ -162,7 +163,7 @@ func (s *Store) gather(ctx context.Context, pieces []piece) (data backend.Data, 
 		if err != nil {
 			return data, done, err
 		}
-		data.Size, data.CRC32C = data.Size+p.n, joinCRC(data.CRC32C, crc, p.n)
+		data.Size, data.CRC32C = data.Size+p.n, crc32c.Join(data.CRC32C, crc, p.n)
 	}
 	return data, done, nil
 }

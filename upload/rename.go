@@ -10,8 +10,8 @@ import (
 
 // Rename gives the file a new key. replaced is the File of what is there, or
 // nil if nothing is; the caller holds one reference to it. What was last
-// committed moves in the bucket, and later writes stay unpublished. Rename waits
-// as Commit does.
+// committed moves in the bucket, and later writes stay unpublished. If only the
+// metadata has changed since, that goes along. Rename waits as Commit does.
 func (f *File) Rename(ctx context.Context, key string, replaced *File) error {
 	s := f.s
 	if err := s.checkKey(key); err != nil {
@@ -51,6 +51,9 @@ func (f *File) rename(key string) (put, vacate *change, err error) {
 	f.detach()
 	f.link(to)
 	withdrawn := s.withdraw(from)
+	if f.dirty && !f.edited && f.err == nil {
+		f.sealed, f.dirty = &revision{content: f.content.clone(), meta: f.meta}, false
+	}
 	if f.sealed != nil {
 		put = s.submit(to, f, f.sealed)
 		put.acknowledged = put.acknowledged || withdrawn != nil

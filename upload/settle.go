@@ -152,7 +152,7 @@ func (f *File) reopen(c *change, cause error, onlyRenamed bool) {
 	if !f.dirty {
 		f.refused = cause
 	}
-	f.dirty, f.sealed = true, f.baseRevision()
+	f.dirty, f.edited, f.sealed = true, true, f.baseRevision()
 	f.reopenSpools()
 }
 

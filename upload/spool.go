@@ -11,6 +11,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/objmount/objmount/backend/crc32c"
 )
 
 // spool is a sparse local file that holds written bytes at their own offsets.
@@ -81,9 +83,9 @@ func (p *spool) write(data []byte, off int64) error {
 		sum, seen := p.sums[from/p.chunk]
 		switch {
 		case !seen || from <= sum.From && to >= sum.To:
-			sum = chunkSum{run{from, to, crc32.Checksum(piece, castagnoli)}, true}
+			sum = chunkSum{run{from, to, crc32.Checksum(piece, crc32c.Table)}, true}
 		case sum.known && from == sum.To:
-			sum.To, sum.CRC = to, crc32.Update(sum.CRC, castagnoli, piece)
+			sum.To, sum.CRC = to, crc32.Update(sum.CRC, crc32c.Table, piece)
 		default:
 			sum = chunkSum{run: run{From: min(from, sum.From), To: max(to, sum.To)}}
 		}
@@ -103,7 +105,7 @@ func (p *spool) checksum(from, to int64) (crc uint32, err error) {
 				return 0, err
 			}
 		}
-		crc = joinCRC(crc, sum.CRC, to-from)
+		crc = crc32c.Join(crc, sum.CRC, to-from)
 	}
 	return crc, nil
 }
@@ -122,7 +124,7 @@ func copyN(to io.Writer, from io.Reader, n int64) error {
 }
 
 func (p *spool) readChecksum(from, to int64) (uint32, error) {
-	hash := crc32.New(castagnoli)
+	hash := crc32.New(crc32c.Table)
 	if err := copyN(hash, io.NewSectionReader(p.file, from, to-from), to-from); err != nil {
 		return 0, fmt.Errorf("read %s: %w", p.file.Name(), err)
 	}
@@ -142,7 +144,7 @@ func (p *spool) digest() (runs []run, err error) {
 			p.sums[index] = chunkSum{sum.run, true}
 		}
 		if last := len(runs) - 1; last >= 0 && runs[last].To == sum.From {
-			runs[last].To, runs[last].CRC = sum.To, joinCRC(runs[last].CRC, sum.CRC, sum.To-sum.From)
+			runs[last].To, runs[last].CRC = sum.To, crc32c.Join(runs[last].CRC, sum.CRC, sum.To-sum.From)
 		} else {
 			runs = append(runs, sum.run)
 		}

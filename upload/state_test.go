@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/objmount/objmount/backend"
+	"github.com/objmount/objmount/backend/crc32c"
 	"github.com/objmount/objmount/backend/mem"
 	"github.com/objmount/objmount/upload/journal"
 )
@@ -124,7 +125,7 @@ func FuzzRecovery(f *testing.F) {
 		traits.MaxSize = 1 << 20
 		onCloud(t, traits, Options{}, func(_ *testing.T, w *world) {
 			w.bucket.Set("bystander", []byte("untouched"))
-			w.openFixture(fmt.Sprintf("%08x %s\n", crc32.Checksum(body, castagnoli), body))
+			w.openFixture(fmt.Sprintf("%08x %s\n", crc32.Checksum(body, crc32c.Table), body))
 			_ = w.Drain(bg) // it may fail, but must end
 			w.holds("bystander", []byte("untouched"))
 		})

@@ -110,7 +110,7 @@ func (f *File) touch(off, n int64) error {
 		return f.spoil(fmt.Errorf("the bytes at %d were uploaded and then dropped, since %s was nearly full, and cannot be changed: %w",
 			off, s.state.dir, syscall.ENOSPC))
 	}
-	f.dirty, f.written, f.refused = true, time.Now(), nil
+	f.dirty, f.edited, f.written, f.refused = true, true, time.Now(), nil
 	return nil
 }
 
