@@ -56,7 +56,7 @@ type watch struct {
 	action string
 	url    func(key string) string
 	key    string
-	period time.Duration
+	period time.Duration // until the first report
 	abort  context.CancelCauseFunc // nil for a write
 
 	mu      sync.Mutex
@@ -79,12 +79,15 @@ func (w *watch) begin() {
 
 // nextAlarm is counted from the start of the wait.
 func (w *watch) nextAlarm() time.Duration {
-	next := time.Duration(w.reports+1) * w.period
+	next := w.period + time.Duration(w.reports)*w.interval()
 	if w.abort != nil {
 		return min(next, w.dog.limit)
 	}
 	return next
 }
+
+// interval is the time between reports. Small uploads are reported early, but not often.
+func (w *watch) interval() time.Duration { return max(w.period, w.dog.period) }
 
 func (w *watch) alarm() {
 	w.mu.Lock()
@@ -113,7 +116,7 @@ func (w *watch) alarm() {
 	d.mu.Lock()
 	d.stalls[w] = Stall{URL: url, Action: w.action, Since: w.since}
 	d.mu.Unlock()
-	w.reports = int(waited / w.period)
+	w.reports = 1 + int((waited-w.period)/w.interval())
 	w.timer.Reset(w.nextAlarm() - waited)
 }
 

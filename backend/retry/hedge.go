@@ -214,7 +214,9 @@ func (h *hedge[T]) settle(firstFinal bool) (got answer[T], won bool) {
 	if !got.final() {
 		return got, false
 	}
-	h.request.layer.hedging.won.Add(1)
+	if h.first.caller.Err() == nil {
+		h.request.layer.hedging.won.Add(1)
+	}
 	return got, true
 }
 
