@@ -54,6 +54,9 @@ func (n *inode) Rename(ctx context.Context, name string, to node.Node, newName s
 		err = m.file(ctx)
 	}
 	if err != nil {
+		if target := m.to.occupant(); target != nil && target.folder == nil && target.open == nil {
+			target.detach() // the move may yet be made, and must not inherit these pages
+		}
 		return m.to.doubt(m.from.doubt(err))
 	}
 	m.to.orphan()
@@ -157,11 +160,24 @@ func (m *move) keepMtime(ctx context.Context, file *upload.File) (edited bool, e
 
 func (m *move) folder(ctx context.Context) error {
 	fs, from, to := m.fs, m.from.key()+"/", m.to.key()+"/"
+	// What moves is the bucket's latest version, which may not be the one that the kernel has.
+	sizes := map[*inode]int64{}
 	m.node.walk(func(below *inode) {
 		if below.open != nil {
 			below.share()
+		} else {
+			sizes[below] = below.entry.Size
 		}
+		below.pages.distrust()
+		below.target = ""
 	})
+	defer func() {
+		for below, size := range sizes {
+			if below.folder == nil && below.entry.Size != size {
+				below.doubt()
+			}
+		}
+	}()
 	var markers []backend.Object
 	for _, form := range []cache.Markers{cache.HadoopMarker, cache.BareMarker} {
 		if m.source.Marker == form && !m.source.pending {
