@@ -84,7 +84,12 @@ func (n *inode) refresh(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	defer claim.end()
+	// The first ESTALE makes the kernel drop the name. Whoever asks after that is inside.
+	told := n.folder != nil && n.folder.emptied
 	s, err := n.confirm(ctx, recently)
+	if told && errors.Is(err, syscall.ESTALE) && n.attached() {
+		return 0, nil
+	}
 	return s.Valid, err
 }
 

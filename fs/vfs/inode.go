@@ -48,6 +48,7 @@ func (p place) occupant() *inode { return p.parent.folder.children[p.name] }
 type folder struct {
 	prefix   string
 	children map[string]*inode
+	emptied  bool      // by another client, and the kernel has been told
 	newest   time.Time // see Options.NewestDirMtime
 	newestBy time.Time // when that expires
 }

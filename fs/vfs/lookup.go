@@ -130,9 +130,17 @@ func (p place) reconcile(s *sight) {
 			s.Entry = n.entry // a listing knows no more, and rounds the time differently
 		}
 		n.entry = s.Entry
-	case n.folder == nil || s.Kind != cache.Missing:
+	case n.folder != nil && s.Kind == cache.Missing:
 		// A folder that another client emptied stays: a program may be in it, about to fill it.
+	default:
 		n.detach()
+		if n.open != nil && n.open.writers > 0 && s.Kind == cache.File {
+			s.Ino = node.NextIno() // or those writers would pass for the new version's at its close
+			n.fs.cache.Renumber(p.key(), s.Ino)
+		}
+	}
+	if n.folder != nil {
+		n.folder.emptied = s.Kind == cache.Missing
 	}
 }
 
