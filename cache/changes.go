@@ -58,6 +58,16 @@ func (f *Folder) locked(change func()) {
 	}
 }
 
+// setOwn records this mount's change. News of another's that came while it was
+// under way still counts, since nothing tells which of the two was later.
+func (f *Folder) setOwn(e Entry, at instant) {
+	s := single{Entry: e, at: at}
+	if old := f.newest(e.Name); old.voided > old.at {
+		s.voided = f.cache.now()
+	}
+	f.setSingle(s)
+}
+
 // Stored records an object that this mount wrote. ino is its inode number, or 0.
 func (c *Cache) Stored(o backend.Object, ino uint64) {
 	now, described := c.now(), o.Complete || c.traits.ListsMetadata
@@ -81,7 +91,7 @@ func (c *Cache) Stored(o backend.Object, ino uint64) {
 			e.Markers |= old.Markers
 		}
 		f.number(&e, Entry{})
-		f.setSingle(single{Entry: e, at: now})
+		f.setOwn(e, now)
 		f.noteAttrs(e)
 	})
 	// The folders above it exist now, whatever was known, though their markers have yet to be read.
@@ -110,7 +120,7 @@ func (c *Cache) Removed(key string) {
 	f := c.changing(prefix, true)
 	f.locked(func() {
 		if f.newest(name).Kind != Subfolder {
-			f.setSingle(single{Entry: Entry{Name: name}, at: now})
+			f.setOwn(Entry{Name: name}, now)
 		}
 	})
 }

@@ -193,10 +193,10 @@ func (h *handle) Release() {
 	open := n.open
 	if h.writable {
 		// Writes through a mapping can follow the last close.
-		if open.unowned = open.unowned || h.wrote; open.writers == 1 && open.unflushed {
+		open.writers--
+		if open.unowned = open.unowned || h.wrote; open.writers == 0 && open.unflushed {
 			n.publish(open.file)
 		}
-		open.writers--
 	}
 	if open.handles--; open.handles == 0 {
 		n.close()

@@ -114,17 +114,14 @@ func (h *handle) Flush(ctx context.Context, stillOpen func() bool) error {
 	n, fs := h.n, h.n.fs
 	fs.mu.Lock()
 	due := h.writable && (h.wrote || n.open.unowned)
+	// The descriptor that remains may be another handle's, and be closed before stillOpen returns.
+	n.open.unowned = n.open.unowned || due
 	fs.mu.Unlock()
-	if !due {
+	if !due || stillOpen() {
 		return nil
 	}
-	early := stillOpen()
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if early {
-		n.open.unowned = true // the descriptor that remains may be another handle's
-		return nil
-	}
 	return h.commit(ctx, n.open.file.Commit)
 }
 
