@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -75,14 +76,18 @@ func enterNamespace(r systemd.Request) error {
 	return syscall.Exec(nsenter, slices.Concat(args, r.Args()), os.Environ())
 }
 
-// runUnmountHelper makes a plain umount, and so a shutdown, wait for uploads. What
-// the mount's own process cannot do goes back to umount(8).
+// runUnmountHelper makes a plain umount, and so a shutdown, wait for uploads. The
+// unmounting itself goes back to umount(8): while an automount expires, only
+// systemd's own process group may reach the mount point.
 func runUnmountHelper(ctx context.Context, args []string) error {
 	if err := completePath(); err != nil {
 		return err
 	}
-	if point, plain := systemd.ParseUnmountRequest(args); plain && servedHere(ctx, point) {
-		return runUnmount(ctx, nil, []string{point})
+	if point, plain := systemd.ParseUnmountRequest(args); plain {
+		finishUploads(ctx, point)
+	}
+	if ctx.Err() != nil {
+		return errors.New("interrupted; the uploads go on, and umount -l does not wait for them")
 	}
 	umount, err := exec.LookPath("umount")
 	if err != nil {
@@ -91,24 +96,23 @@ func runUnmountHelper(ctx context.Context, args []string) error {
 	return syscall.Exec(umount, append([]string{"umount", "--internal-only"}, args...), os.Environ())
 }
 
-// servedHere reports whether point's process answers, and is in this mount
-// namespace: unmounting a container's copy must not unmount the original.
-func servedHere(ctx context.Context, point string) bool {
+// finishUploads does nothing for a mount whose process is dead or does not answer.
+func finishUploads(ctx context.Context, point string) {
 	target, err := locate(point)
 	if err != nil {
-		return false
+		return
 	}
 	client := target.registry.Find(target.point)
 	if client == nil {
-		return false
+		return
 	}
-	report, err := client.Report(ctx)
-	if err != nil {
-		return false
+	if _, err := client.Report(ctx); err != nil {
+		return
 	}
-	ours, _ := os.Readlink("/proc/self/ns/mnt")
-	theirs, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", report.PID))
-	return err == nil && ours == theirs
+	if outcome, err := awaitUploads(ctx, client, client.Drain); err == nil && outcome.Error != "" {
+		notify("not every change reached the bucket: " + oneLine(outcome.Error))
+		fmt.Fprintln(os.Stderr, strings.Join(outcome.Report.Losses(), "\n"))
+	}
 }
 
 func clearDeadCommand() command {

@@ -51,7 +51,7 @@ func (m *mount) serveStatus() (err error) {
 			return r
 		}
 	}
-	m.monitor.server, err = status.RegistryOf(os.Geteuid()).Serve(status.Mount{Point: m.point, Report: report, Unmount: m.unmount})
+	m.monitor.server, err = status.RegistryOf(os.Geteuid()).Serve(status.Mount{Point: m.point, Report: report, Unmount: m.unmount, Drain: m.drain})
 	if err != nil {
 		m.log.Warn("objmount status and unmount will not find this mount; point TMPDIR at a writable folder", zap.Error(err))
 	}

@@ -49,7 +49,7 @@ func runUnmount(ctx context.Context, _ *app, args []string) error {
 	if _, err := client.Report(ctx); err != nil && ctx.Err() == nil {
 		return fmt.Errorf("the process of %s does not answer; continue it if it is stopped, or kill it and run this again: the next mount resumes its uploads", target.point)
 	}
-	outcome, err := awaitUnmount(ctx, client)
+	outcome, err := awaitUploads(ctx, client, client.Unmount)
 	switch {
 	case ctx.Err() != nil:
 		return errors.New("interrupted; the uploads go on, and objmount status shows them")
@@ -78,12 +78,12 @@ func (l located) clearDead() error {
 
 func notify(text string) { fmt.Fprintln(os.Stderr, "objmount:", status.Plain(text)) }
 
-// awaitUnmount shows progress meanwhile.
-func awaitUnmount(ctx context.Context, client *status.Client) (outcome status.Outcome, err error) {
+// awaitUploads shows progress until request is answered.
+func awaitUploads(ctx context.Context, client *status.Client, request func(context.Context) (status.Outcome, error)) (outcome status.Outcome, err error) {
 	waiting, answered := context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
 		defer answered()
-		outcome, err = client.Unmount(ctx)
+		outcome, err = request(ctx)
 	}()
 	screen, live := status.Screen{Out: os.Stderr}, isLive(os.Stderr)
 	for tick := 0; ; tick++ {

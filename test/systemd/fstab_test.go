@@ -74,7 +74,7 @@ func TestUmountWaitsForTheBucket(t *testing.T) {
 func TestUmountRefusesABusyMountUnlessLazyAndClearsADeadOne(t *testing.T) {
 	sh, _ := start(t)
 	const mount = "mount -t objmount -o _netdev,$REACH s3://bench /mnt/data; "
-	sh.Says(mount+"exec 3</mnt/data/hello.txt; umount /mnt/data 3<&-", 1, "in use")
+	sh.Says(mount+"exec 3</mnt/data/hello.txt; umount /mnt/data 3<&-", 32, "busy")
 	sh.Want("unshare --mount umount /mnt/data; cat /mnt/data/hello.txt", "hello") // only a copy
 	sh.Want("exec 3</mnt/data/hello.txt; umount --lazy /mnt/data; ls /mnt/data; cat <&3", "hello")
 	sh.WantNothingLeft()

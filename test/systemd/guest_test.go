@@ -41,12 +41,13 @@ func newGuest(t *testing.T) *guest {
 	}
 	g := &guest{t: t, root: filepath.Join(t.TempDir(), "root"), store: harness.NewStore(t, backend.S3)}
 	g.store.Bucket.Add("hello.txt", []byte("hello\n"))
+	g.store.Bucket.Add("unread/file", []byte("x"))
 	prepare(t, g.root, "ip link set lo up; mknod -m 666 ../fuse c 10 229")
 	sandbox.Local(t).With("PATH="+os.Getenv("PATH"), "HOME="+g.root, "REPOSITORY="+sandbox.Repository(t)).
 		Run(`git -c safe.directory='*' clone --bare --no-local "$REPOSITORY" srv/objmount`)
 	t.Cleanup(func() {
 		if t.Failed() {
-			journal, _ := harness.Sh(g.root, "journalctl --root . --merge --no-hostname | grep -E 'objmount|mnt|reader' | tail -60")
+			journal, _ := harness.Sh(g.root, "journalctl --root . --merge --no-hostname | grep -E 'objmount|mnt|reader' | grep -v 0x | tail -60")
 			t.Logf("%s", journal)
 		}
 		g.shutDown()
@@ -211,7 +212,7 @@ func TestGuestInAContainer(t *testing.T) {
 	})
 	g.step("the watchdog ignores an outage, and ends a frozen process", func(t *testing.T, sh sandbox.Shell) {
 		g.store.SetHook(func(store.Request) store.Fault { return store.Fault{Hang: true} })
-		sh.Says("timeout 12 cat /mnt/service/hello.txt", 124)
+		sh.Says("timeout 12 cat /mnt/service/unread/file", 124)
 		sh.Want(property("NRestarts", service), "1")
 		g.store.SetHook(nil)
 		sh.Run("kill -STOP " + mainPID)

@@ -42,7 +42,7 @@ func TestGuestInAMachine(t *testing.T) {
 	prepare(t, root, fmt.Sprintf(`cp %q root/test; chroot . sh -c 'dpkg -i /root/*.deb'; cat >etc/systemd/system/test.service <<END
 %sEND
 		mke2fs -q -t ext4 -d . ../disk 2G`, self, selfTest))
-	console := sandbox.Local(t).With("PATH="+os.Getenv("PATH"), "HOME="+root).Run(`qemu-system-x86_64 -m 1G -smp 2 -cpu qemu64 \
+	console := sandbox.Local(t).With("PATH="+os.Getenv("PATH"), "HOME="+root).Run(`exec qemu-system-x86_64 -m 1G -smp 2 -cpu qemu64 \
 		-nodefaults -display none -serial stdio -no-reboot -drive file=../disk,format=raw,if=virtio,cache=unsafe \
 		-kernel boot/vmlinuz-* -initrd boot/initrd.img-* \
 		-append 'root=/dev/vda rw quiet panic=-1 console=ttyS0 systemd.wants=test.service systemd.mask=serial-getty@ttyS0.service'`)

@@ -45,6 +45,12 @@ func (c *Client) Unmount(ctx context.Context) (o Outcome, err error) {
 	return o, err
 }
 
+// Drain returns when the mount's uploads have ended, and leaves it mounted.
+func (c *Client) Drain(ctx context.Context) (o Outcome, err error) {
+	err = c.call(ctx, http.MethodPost, "/drain", &o)
+	return o, err
+}
+
 func (c *Client) call(ctx context.Context, method, path string, answer any) error {
 	request, err := http.NewRequestWithContext(ctx, method, "http://objmount"+path, nil)
 	if err != nil {

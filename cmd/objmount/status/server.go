@@ -23,6 +23,8 @@ type Mount struct {
 	// Unmount finishes uploads and unmounts. Unless its error matches EBUSY or
 	// its context has ended, the process goes on to call Server.Close.
 	Unmount func(context.Context) error
+	// Drain only finishes uploads.
+	Drain func(context.Context) error
 }
 
 // Server answers on a mount's socket.
@@ -37,7 +39,7 @@ type Server struct {
 	finalErr error
 }
 
-// Outcome is the answer to a request to unmount.
+// Outcome is the answer to a request to drain or unmount.
 type Outcome struct {
 	Error     string `json:"error"`
 	Busy      bool   `json:"busy"`
@@ -56,6 +58,7 @@ func (g Registry) Serve(m Mount) (*Server, error) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) { reply(w, s.report()) })
 	mux.HandleFunc("POST /unmount", func(w http.ResponseWriter, r *http.Request) { reply(w, s.unmount(r.Context())) })
+	mux.HandleFunc("POST /drain", func(w http.ResponseWriter, r *http.Request) { reply(w, s.outcome(m.Drain(r.Context()))) })
 	s.http.Handler = mux
 	go func() { _ = s.http.Serve(listener) }() // ends only by Close
 	return s, nil
@@ -85,8 +88,7 @@ func (s *Server) unmount(ctx context.Context) Outcome {
 	case <-s.ended:
 	case <-ctx.Done():
 	}
-	busy := errors.Is(err, syscall.EBUSY)
-	if !busy {
+	if !errors.Is(err, syscall.EBUSY) {
 		select {
 		case <-s.ended:
 			if s.finalErr != nil {
@@ -95,7 +97,11 @@ func (s *Server) unmount(ctx context.Context) Outcome {
 		case <-ctx.Done():
 		}
 	}
-	o := Outcome{Busy: busy, Retryable: backend.Retryable(err), Report: s.report()}
+	return s.outcome(err)
+}
+
+func (s *Server) outcome(err error) Outcome {
+	o := Outcome{Busy: errors.Is(err, syscall.EBUSY), Retryable: backend.Retryable(err), Report: s.report()}
 	if err != nil {
 		o.Error = err.Error()
 	}
