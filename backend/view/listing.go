@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -103,7 +104,7 @@ func (e *jsonEntry) UnmarshalJSON(text []byte) error {
 	var fields struct {
 		URL      string
 		Size     json.Number
-		Modified time.Time
+		Modified string
 		Version  json.RawMessage // a generation may have become a number
 	}
 	var into any = &fields
@@ -116,9 +117,13 @@ func (e *jsonEntry) UnmarshalJSON(text []byte) error {
 	if fields.URL == "" {
 		return errors.New(`it has no "url"`)
 	}
-	*e = jsonEntry{URL: fields.URL, Size: UnknownSize, Modified: fields.Modified}
+	*e = jsonEntry{URL: fields.URL, Size: UnknownSize}
+	var ok bool
+	if e.Modified, ok = parseTime(fields.Modified); !ok {
+		return fmt.Errorf("modified %.80q is not a time such as 2026-01-31T12:00:00Z", fields.Modified)
+	}
 	if fields.Size != "" {
-		size, err := fields.Size.Int64()
+		size, err := strconv.ParseInt(strings.TrimSuffix(string(fields.Size), ".0"), 10, 64)
 		if err != nil || size < 0 {
 			return fmt.Errorf("size %s is not a number of bytes", fields.Size)
 		}
@@ -131,4 +136,14 @@ func (e *jsonEntry) UnmarshalJSON(text []byte) error {
 		e.Version = backend.Version(fields.Version)
 	}
 	return checkURL(e.URL)
+}
+
+// parseTime also takes a space for the T, and an offset with no colon.
+func parseTime(text string) (_ time.Time, ok bool) {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700"} {
+		if t, err := time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil {
+			return t, true
+		}
+	}
+	return time.Time{}, text == ""
 }

@@ -72,6 +72,7 @@ func TestAListingIsReadHoweverItWasSaved(t *testing.T) {
 		"CRLF and a BOM": "\uFEFF" + strings.ReplaceAll(lines, "\n", "\r\n"),
 		"UTF-16":         utf16,
 		"spaced out":     "\n# today's\n" + strings.ReplaceAll(lines, "\n", " \n\n  "),
+		"by pandas":      strings.NewReplacer(":3,", ":3.0,", "T03", " 03").Replace(lines),
 		"by jq":          "[\n{\n\"URL\": \"s3://b/é 1\",\n\"size\": 3, \"modified\": \"2026-01-02T03:04:05Z\", \"version\": 17\n},\n\"s3://b/2#x\"]",
 	} {
 		if got, err := ReadListing(strings.NewReader(text)); err != nil || !slices.Equal(got, want) {
