@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sort"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -226,6 +227,12 @@ func (t *transfer) sendPart(upload backend.Upload, p *part, pieces []piece, copi
 		return backend.Part{}, err
 	}
 	defer s.partSlots.Release(1)
+	s.mu.Lock()
+	ended := t.ended
+	s.mu.Unlock()
+	if ended {
+		return backend.Part{}, context.Canceled
+	}
 	if copies {
 		from := pieces[0]
 		stored, err := s.bucket.CopyPart(t.ctx, upload, p.number, from.object, from.off+from.shift, from.n)
@@ -365,11 +372,15 @@ func (c *change) dropTransfer() {
 	}
 }
 
+// abortGrace is how long parts in flight may take to end. One that is cancelled
+// can still be stored, after the abort, and would then be paid for for ever.
+const abortGrace = 10 * time.Second
+
 // abort frees what the upload holds in the store, whether or not it was completed.
 func (t *transfer) abort() {
 	s := t.s
 	t.ended, t.change = true, nil
-	t.cancel()
+	grace := time.AfterFunc(abortGrace, t.cancel)
 	for _, p := range t.parts {
 		s.journal.Delete(t.partRecord(p.number))
 	}
@@ -378,7 +389,8 @@ func (t *transfer) abort() {
 		s.mu.Lock()
 		err := s.until(s.ctx, func() bool { return t.active == 0 })
 		s.unlock()
-		if err == nil && t.begun {
+		grace.Stop()
+		if t.cancel(); err == nil && t.begun {
 			err = s.bucket.AbortUpload(s.ctx, t.upload)
 		} else if err == nil && t.resumed {
 			err = s.sweep(s.ctx, t.scratch())

@@ -116,6 +116,27 @@ func TestAnUploadThatTheStoreLostStartsAgain(t *testing.T) {
 	})
 }
 
+func TestAnAbortFollowsThePartsInFlight(t *testing.T) {
+	eachCloud(t, Options{}, func(t *testing.T, w *world) {
+		began := time.Now()
+		w.bucket.SetHooks(mem.Hooks{Before: func(ctx context.Context, c mem.Call) error {
+			if c.Method == mem.AbortUpload && time.Since(began) != time.Second {
+				t.Errorf("aborted after %v", time.Since(began))
+			}
+			if c.Method == mem.PutPart {
+				return pause(ctx, time.Second)
+			}
+			return nil
+		}})
+		f := w.create("f", random(1, 3*testPart))
+		synctest.Wait()
+		w.ok(f.Remove(bg))
+		f.Release()
+		w.finished()
+		w.sent(1, mem.AbortUpload)
+	})
+}
+
 func TestASparseFileTakesNoDisk(t *testing.T) {
 	eachCloud(t, Options{}, func(t *testing.T, w *world) {
 		f := w.create("f", nil)
