@@ -1,10 +1,18 @@
 package cache
 
 import (
+	"maps"
 	"strings"
 
 	"github.com/objmount/objmount/backend"
 	"github.com/objmount/objmount/backend/posix"
+)
+
+const (
+	// maxVoids is how many changes a folder notes by name before all of it counts as changed.
+	maxVoids = 4096
+	// witnesses is how many names are looked at for a sign that a changed folder still exists.
+	witnesses = 32
 )
 
 // isShown reports whether key is a file or folder of the mount.
@@ -183,14 +191,20 @@ func (c *Cache) Changed(key string) {
 	for key = strings.TrimSuffix(key, posix.HadoopSuffix); len(key) > len(c.Prefix); {
 		prefix, name := Split(key)
 		f := c.changing(prefix, false)
-		f.locked(func() {
-			s := f.newest(name)
-			s.Name, s.voided = name, c.now()
-			f.setSingle(s)
-		})
-		if f != nil && f.Knows(func(Entry) bool { return true }) {
+		f.locked(func() { f.void(name) })
+		if f != nil && f.knowsAmong(witnesses, func(Entry) bool { return true }) {
 			return
 		}
 		key = prefix
 	}
+}
+
+func (f *Folder) void(name string) {
+	if f.voids++; f.voids > maxVoids {
+		f.floor, f.voids = f.cache.now(), 0
+		maps.DeleteFunc(f.singles, func(_ string, s single) bool { return s.voided > s.at })
+	}
+	s := f.newest(name)
+	s.Name, s.voided = name, f.cache.now()
+	f.setSingle(s)
 }

@@ -19,6 +19,7 @@ type Folder struct {
 	runs     []*listing // newer ones that are unfinished, or began in the middle
 	singles  map[string]single
 	sweepAt  int     // how many singles there may be before old ones are dropped
+	voids    int     // see maxVoids
 	floor    instant // facts older than this are void
 	retained struct {
 		at      instant

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"maps"
+	"math"
 	"slices"
 )
 
@@ -76,9 +77,9 @@ func (r *Reader) Next(ctx context.Context) (Entry, error) {
 // latest returns the newest fact about name, asking only if it is said to have changed.
 func (f *Folder) latest(ctx context.Context, name string) (Entry, error) {
 	f.mu.Lock()
-	s := f.newest(name)
+	s, floor := f.newest(name), f.floor
 	f.mu.Unlock()
-	if s.at > s.voided {
+	if s.at > max(s.voided, floor) {
 		return s.Entry, nil
 	}
 	fact, err := f.Lookup(ctx, name)
@@ -159,12 +160,16 @@ func (f *Folder) Warm(ctx context.Context) error {
 
 // Knows reports whether a fresh fact shows an entry that match accepts. It looks
 // from both ends, where a removal in either order leaves the survivors.
-func (f *Folder) Knows(match func(Entry) bool) bool {
+func (f *Folder) Knows(match func(Entry) bool) bool { return f.knowsAmong(math.MaxInt, match) }
+
+// knowsAmong gives up after that many names.
+func (f *Folder) knowsAmong(names int, match func(Entry) bool) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	horizon := f.horizon()
 	holds := func(name string) bool {
 		s := f.newest(name)
+		names--
 		return s.Kind != Missing && s.at >= max(horizon, s.voided) && match(s.Entry)
 	}
 	for _, l := range append([]*listing{f.whole}, f.runs...) {
@@ -176,6 +181,8 @@ func (f *Folder) Knows(match func(Entry) bool) bool {
 			for j := range max(len(front), len(back)) {
 				if j < len(back) && holds(back[len(back)-1-j].Name) || j < len(front) && holds(front[j].Name) {
 					return true
+				} else if names <= 0 {
+					return false
 				}
 			}
 		}
@@ -183,6 +190,8 @@ func (f *Folder) Knows(match func(Entry) bool) bool {
 	for name := range f.singles {
 		if holds(name) {
 			return true
+		} else if names <= 0 {
+			return false
 		}
 	}
 	return false

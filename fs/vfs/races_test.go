@@ -146,3 +146,36 @@ func (c *client) meddle(random *rand.Rand, unique string) error {
 	}
 	return fmt.Errorf("step of kind %d: %w", step, err)
 }
+
+func TestAFloodOfNewsIsSummedUpAndLosesNoChange(t *testing.T) {
+	bucket := mem.New(mem.GCS())
+	bucket.Set("d/file", []byte("old"))
+	c := mount(t, bucket)
+	want(t, "the listing", c.list("d"), "file")
+	bucket.Set("d/file", []byte("their news"))
+	bucket.Set("d/new", nil)
+	c.Changed("d/file")
+	c.Changed("d/new")
+	for i := range 10_000 {
+		c.Changed(fmt.Sprint("d/passing", i))
+	}
+	want(t, "the size", c.attr("d/file").Size, 10)
+	want(t, "the listing", c.list("d"), "file new")
+}
+
+// The cost of one notification must not grow with those before it, or with the folder.
+func BenchmarkNewsOfABusyFolder(b *testing.B) {
+	for _, files := range []int{1_000, 10_000} {
+		b.Run(fmt.Sprint(files), func(b *testing.B) {
+			bucket := mem.New(mem.GCS())
+			for i := range files {
+				bucket.Set(fmt.Sprint("d/", i), nil)
+			}
+			c := mountIn(b, b.TempDir(), bucket)
+			c.list("d")
+			for i := 0; b.Loop(); i++ {
+				c.Changed(fmt.Sprint("d/", i))
+			}
+		})
+	}
+}
