@@ -164,9 +164,11 @@ func parseNumber(text string, base, bits int) Number {
 }
 
 // parseMode reads s3fs's decimal st_mode and rclone's octal one. Only the right
-// reading has a type that a bucket can hold.
+// reading has a type that a bucket can hold. s3fs gives folders none, but only
+// the right reading lets their owner in.
 func parseMode(text string) Number {
-	if decimal := parseNumber(text, 10, 16); hasType(decimal) && text[0] != '0' {
+	decimal := parseNumber(text, 10, 16)
+	if (hasType(decimal) || decimal.Value&^0o7277 == 0o500) && text[0] != '0' {
 		return decimal
 	}
 	if octal := parseNumber(text, 8, 16); hasType(octal) || octal.Value <= 0o7777 {

@@ -74,3 +74,11 @@ func TestXattrsKeepTheirCaseAndBytes(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+func TestS3fsGivesFoldersADecimalModeWithNoType(t *testing.T) {
+	for text, want := range map[string]uint32{"448": 0o700, "493": 0o755, "511": 0o777, "365": 0o555, "1023": 0o1777, "1533": 0o2775} {
+		if got := Decode(maps.All(backend.Metadata{"mode": text})).Perm; got != Is(want) {
+			t.Errorf("%s: got %o, want %o", text, got.Value, want)
+		}
+	}
+}
