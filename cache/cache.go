@@ -28,7 +28,7 @@ const (
 	// An expired listing still knows inode numbers, attributes and the order of
 	// names, so it lingers; a huge one gives its memory back sooner.
 	linger     = 10 * time.Minute
-	hugeLinger = 20 * time.Second
+	hugeLinger = 5 * time.Second
 )
 
 // Options configure a Cache.

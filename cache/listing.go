@@ -14,7 +14,9 @@ const (
 	maxRuns = 4
 	// maxPagesAhead bounds how far a listing runs ahead of its users: a page
 	// fetched too early has expired by the time they reach it.
-	maxPagesAhead = 32
+	maxPagesAhead = 16
+	// maxExpiredEntries is the most that one folder keeps past their TTL.
+	maxExpiredEntries = 250_000
 	// abandonAfter is how long an unfinished listing waits for someone to want more.
 	abandonAfter = 2 * time.Second
 )
@@ -24,13 +26,14 @@ type listing struct {
 	after      string // names up to this one are not covered
 	began      instant
 	pages      []page
+	shed       int // pages at the start whose entries are gone
 	entries    int
 	subfolders []string
 	unsettled  []Entry // that a key on the next page may yet change
 	hides      bool    // keys that cannot be shown
 
 	wanted  int // pages
-	readers int
+	readers []*Reader
 	ended   bool // by its last page, by err, or for want of users
 	err     error
 	grown   chan struct{} // closed and replaced at each page, and at the end
@@ -55,7 +58,7 @@ func (l *listing) pageOf(name string) *page {
 	if l == nil || l.after != "" && name <= l.after {
 		return nil
 	}
-	if i := l.position(name); i < len(l.pages) {
+	if i := l.position(name); i >= l.shed && i < len(l.pages) {
 		return &l.pages[i]
 	}
 	return nil
@@ -110,7 +113,8 @@ func (f *Folder) run(l *listing) {
 // publish wakes those who wait for l, and reports whether it has more to come.
 func (f *Folder) publish(l *listing) bool {
 	l.ended = l.err != nil || l.finished()
-	if l.finished() && l.after == "" && (f.whole == nil || f.whole.began < l.began) {
+	f.shed()
+	if l.finished() && l.after == "" && l.shed == 0 && (f.whole == nil || f.whole.began < l.began) {
 		f.whole = l
 		f.runs = slices.DeleteFunc(slices.Clone(f.runs), func(run *listing) bool { return run == l || run.ended && run.began < l.began })
 		f.dropSingles(l.began)
@@ -121,6 +125,32 @@ func (f *Folder) publish(l *listing) bool {
 		l.grown = make(chan struct{})
 	}
 	return !l.ended
+}
+
+// shed frees the expired pages of an immense folder that every reader has passed.
+// Such a folder takes longer than the TTL to list, and would be held several times over.
+func (f *Folder) shed() {
+	held := f.whole.size()
+	for _, l := range f.runs {
+		held += l.size()
+	}
+	if held <= maxExpiredEntries {
+		return
+	}
+	horizon := f.horizon()
+	if f.whole.size() > maxExpiredEntries && f.whole.began < horizon {
+		f.runs, f.whole = append([]*listing{f.whole}, f.runs...), nil
+	}
+	for _, l := range f.runs {
+		passed := len(l.pages) - 1
+		for _, r := range l.readers {
+			passed = min(passed, r.page)
+		}
+		for ; l.shed < passed && l.pages[l.shed].at < horizon; l.shed++ {
+			l.entries -= len(l.pages[l.shed].entries)
+			l.pages[l.shed].entries = nil
+		}
+	}
 }
 
 func (f *Folder) awaitDemand(l *listing) bool {
@@ -139,7 +169,7 @@ func (f *Folder) awaitDemand(l *listing) bool {
 			return f.publish(l)
 		}
 		f.mu.Lock()
-		l.ended = idle && l.readers == 0 && len(l.pages) >= l.wanted
+		l.ended = idle && len(l.readers) == 0 && len(l.pages) >= l.wanted
 	}
 	return !l.ended
 }

@@ -81,7 +81,7 @@ func (f *Folder) fetch(ctx context.Context, name string, horizon instant) error 
 			if f.misses.denied = errors.Is(err, backend.ErrDenied); err != nil && !f.misses.denied {
 				return err
 			}
-			if f.whole == nil && l.after == "" && l.readers == 0 {
+			if f.whole == nil && l.after == "" && len(l.readers) == 0 {
 				break // the folder may be huge
 			}
 		}

@@ -48,7 +48,7 @@ func (f *Folder) Read() *Reader {
 	} else {
 		f.cache.hits.Add(1)
 	}
-	r.listing.readers++
+	r.listing.readers = append(r.listing.readers, r)
 	return r
 }
 
@@ -139,7 +139,7 @@ func (r *Reader) Hides() bool {
 func (r *Reader) Close() {
 	r.folder.mu.Lock()
 	defer r.folder.mu.Unlock()
-	r.listing.readers--
+	r.listing.readers = slices.DeleteFunc(r.listing.readers, func(other *Reader) bool { return other == r })
 }
 
 // Warm fetches the folder's first page, unless it is at hand.

@@ -3,6 +3,7 @@ package fs
 import (
 	"context"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -120,6 +121,7 @@ func (a *adapter) prune(ctx context.Context) {
 			quiet = time.After(settle)
 		case <-quiet:
 			keep /= 8
+			time.AfterFunc(2*time.Second, debug.FreeOSMemory) // an idle process rarely collects
 		}
 		for ids := range slices.Chunk(a.inodes.oldest(keep), 4096) {
 			if a.server.PruneNotify(ids) == fuse.ENOSYS {

@@ -26,6 +26,7 @@ func (m *mount) run(ctx context.Context, ready func() error) (err error) {
 	if m.notifier != nil {
 		debug.SetTraceback("crash") // a panic's own exit code, 2, would stop systemd from restarting
 	}
+	paceCollector()
 	signal.Ignore(syscall.SIGPIPE) // a closed log must not end the mount
 	if !isDaemon() && !signal.Ignored(syscall.SIGHUP) {
 		var stop func()
