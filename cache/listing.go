@@ -14,7 +14,7 @@ const (
 	maxRuns = 4
 	// maxPagesAhead bounds how far a listing runs ahead of its users: a page
 	// fetched too early has expired by the time they reach it.
-	maxPagesAhead = 16
+	maxPagesAhead = 8
 	// maxExpiredEntries is the most that one folder keeps past their TTL.
 	maxExpiredEntries = 250_000
 	// abandonAfter is how long an unfinished listing waits for someone to want more.

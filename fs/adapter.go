@@ -20,6 +20,7 @@ type adapter struct {
 	device atomic.Uint64
 
 	inodes  *inodeTable
+	pruning sync.RWMutex
 	files   handles[*openFile]
 	folders handles[*openFolder]
 

@@ -99,6 +99,7 @@ func (a *adapter) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.Dir
 }
 
 func (a *adapter) ReadDirPlus(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	a.awaitPruning()
 	c := a.begin("list", cancel, &in.InHeader)
 	return c.end(a.folders.get(in.Fh).read(c, in.Offset, func(entry fuse.DirEntry) bool {
 		lookup := out.AddDirLookupEntry(entry)

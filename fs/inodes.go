@@ -123,12 +123,28 @@ func (a *adapter) prune(ctx context.Context) {
 			keep /= 8
 			time.AfterFunc(2*time.Second, debug.FreeOSMemory) // an idle process rarely collects
 		}
-		for ids := range slices.Chunk(a.inodes.oldest(keep), 4096) {
-			if a.server.PruneNotify(ids) == fuse.ENOSYS {
-				return
-			}
+		if !a.drop(a.inodes.oldest(keep)) {
+			return
 		}
 	}
+}
+
+// drop holds listings back meanwhile. The kernel distrusts the attributes in any
+// answer that overlaps an eviction, and would ask for each entry's again.
+func (a *adapter) drop(ids []uint64) (supported bool) {
+	a.pruning.Lock()
+	defer a.pruning.Unlock()
+	for some := range slices.Chunk(ids, 4096) {
+		if a.server.PruneNotify(some) == fuse.ENOSYS {
+			return false
+		}
+	}
+	return true
+}
+
+func (a *adapter) awaitPruning() {
+	a.pruning.RLock()
+	defer a.pruning.RUnlock()
 }
 
 func (a *adapter) Forget(id, lookups uint64) {
