@@ -12,8 +12,15 @@ import (
 )
 
 // ioSize is the st_blksize that tools size their buffers by. Each read or write
-// of theirs may be a round trip to this process, so larger is faster.
-const ioSize = 128 << 10
+// of theirs may be a round trip to this process, so larger is faster. An empty
+// file is about to be written, and asks for the most. One with bytes may be read
+// at random, where a large buffer would be filled in vain.
+func ioSize(attr node.Attr) uint32 {
+	if attr.Size == 0 && attr.Mode&syscall.S_IFMT == syscall.S_IFREG {
+		return maxTransfer
+	}
+	return 128 << 10
+}
 
 func (i *inode) show(attr node.Attr, out *fuse.Attr) {
 	i.ino.Store(attr.Ino)
@@ -25,7 +32,7 @@ func (i *inode) show(attr node.Attr, out *fuse.Attr) {
 		Mode:    attr.Mode,
 		Nlink:   1, // on a folder, this tells find that the count of subfolders is unknown
 		Owner:   fuse.Owner{Uid: attr.UID, Gid: attr.GID},
-		Blksize: ioSize,
+		Blksize: ioSize(attr),
 	}
 	if attr.Unlinked {
 		out.Nlink = 0
