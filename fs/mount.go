@@ -116,8 +116,9 @@ func (o Options) forFuse() *fuse.MountOptions {
 		MaxBackground:            maxBackground,
 		ExplicitDataCacheControl: true,
 		// Without the first, O_TRUNC arrives as a change of its own; without the
-		// second, every write is preceded by a GETXATTR.
-		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2,
+		// second, every write is preceded by a GETXATTR. The third lets a file be mapped
+		// while it is being written.
+		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
 		DisableSplice:     true,
 		Logger:            zap.NewStdLog(o.Log),
 		// A handler that panicked may hold a lock. The journal makes dying safe; living on is not.

@@ -16,6 +16,9 @@ import (
 // openState is what the handles of one file share.
 type openState struct {
 	handles, writers int
+	// No handle reads through the kernel's pages while a writer bypasses them: it
+	// could get the zeros past a page's old end where that one has just appended.
+	paged, bypassing int
 	// file is nil while they read the version that they opened, where they found it.
 	file      *upload.File
 	unflushed bool // it has changes that wait for a close
@@ -57,6 +60,7 @@ type handle struct {
 
 	// fs.mu guards the rest.
 	wrote     bool // since its last commit
+	bypasses  bool
 	read      int64
 	announced bool // to the predictor
 }
@@ -73,15 +77,31 @@ func (n *inode) newHandle(flags int, dirty bool) *handle {
 		n.open.writers++
 	}
 	switch {
-	case flags&syscall.O_ACCMODE == syscall.O_WRONLY:
-		h.caching = node.Direct // it cannot be mapped, and this spares a copy of every byte
+	case flags&syscall.O_ACCMODE == syscall.O_WRONLY && n.open.paged == 0, n.open.bypassing > 0:
+		h.caching = node.Direct // this spares a copy of every byte written
 	case n.pages.edits == n.pages.trusted:
 		h.caching = node.KeepPages
+	}
+	if h.bypass(h.writable); h.caching != node.Direct {
+		n.open.paged++
 	}
 	if h.edits = n.pages.edits; dirty {
 		n.pages.distrust() // what it reads may never be stored
 	}
 	return h
+}
+
+// bypass notes whether h may still write. That ends at its last close, so that the
+// next open can be mapped on any kernel, however late RELEASE comes.
+func (h *handle) bypass(writing bool) {
+	if writing = writing && h.caching == node.Direct; writing == h.bypasses {
+		return
+	}
+	if h.bypasses = writing; writing {
+		h.n.open.bypassing++
+	} else {
+		h.n.open.bypassing--
+	}
 }
 
 func (h *handle) Caching() node.Caching { return h.caching }
@@ -197,6 +217,9 @@ func (h *handle) Release() {
 		if open.unowned = open.unowned || h.wrote; open.writers == 0 && open.unflushed {
 			n.publish(open.file)
 		}
+	}
+	if h.bypass(false); h.caching != node.Direct {
+		open.paged--
 	}
 	if open.handles--; open.handles == 0 {
 		n.close()

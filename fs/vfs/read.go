@@ -36,7 +36,7 @@ func (h *handle) beginRead(length int64) *upload.File {
 	n.fs.mu.Lock()
 	defer n.fs.mu.Unlock()
 	h.read += length
-	if h.edits == n.pages.edits { // its open is over, so the kernel has dropped what it was told to
+	if h.edits == n.pages.edits && h.caching != node.Direct { // its open is over, so the kernel has dropped what it was told to
 		n.pages.trusted, n.pages.served = h.edits, n.pages.served+length
 	}
 	return n.open.file

@@ -57,6 +57,7 @@ func (h *handle) change(ctx context.Context, edit func(*upload.File) error) erro
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	file := n.open.file
+	h.bypass(true)
 	// Set before, so that a chmod does not publish half of the change, and after, for a commit that overtook it.
 	h.wrote, n.open.unflushed = true, true
 	err := n.beginWrite(ctx, file)
@@ -122,6 +123,7 @@ func (h *handle) Flush(ctx context.Context, stillOpen func() bool) error {
 	}
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
+	h.bypass(false)
 	return h.commit(ctx, n.open.file.Commit)
 }
 
