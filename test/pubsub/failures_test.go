@@ -1,7 +1,14 @@
 package pubsub
 
 import (
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
 	"errors"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -116,4 +123,23 @@ func TestWrongOptionsSayWhatToWrite(t *testing.T) {
 	said, exit = refused(t, nil, "--key-file", "/nonexistent/key.json", "pubsub://shop")
 	contains(t, said, "/nonexistent/key.json")
 	equal(t, exit, 1)
+}
+
+// No token is ever given, so Pub/Sub itself is never asked.
+func TestAnOutageOfTheTokenServiceIsNotTakenForARefusal(t *testing.T) {
+	t.Parallel()
+	key, err := rsa.GenerateKey(rand.Reader, 1024)
+	must(t, err)
+	private := pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})
+	for status, want := range map[int]int{http.StatusServiceUnavailable: 75, http.StatusBadRequest: 1} {
+		tokens := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }))
+		t.Cleanup(tokens.Close)
+		text, err := json.Marshal(map[string]string{
+			"type": "service_account", "client_email": "test@example.com", "private_key": string(private), "token_uri": tokens.URL,
+		})
+		must(t, err)
+		said, exit := refused(t, []string{"OBJMOUNT_KEY_JSON=" + string(text)}, "--wait", "0s", "pubsub://shop")
+		contains(t, said, "Google credentials")
+		equal(t, exit, want)
+	}
 }

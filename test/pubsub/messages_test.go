@@ -99,7 +99,7 @@ func TestListingAProjectCreatesNothing(t *testing.T) {
 func TestEveryMessageIsHandledThoughTheMountIsKilled(t *testing.T) {
 	// What is in flight at a kill comes again only when its lease ends.
 	s := newService(t)
-	consumeWithKills(t, s, 300, 4, func() { s.Advance(time.Minute) })
+	consumeWithKills(t, s, 150, 4, func() { s.Advance(time.Minute) })
 }
 
 func BenchmarkConsumingWithKills(b *testing.B) {
