@@ -57,12 +57,13 @@ test: build
 
 test-servers: build
 	@test/setup fuse tools
-	$(GO_TEST) -tags $(TAGS),servers -timeout 15m ./test/servers
+	@test/servers/install
+	$(GO_TEST) -tags $(TAGS),servers -parallel 8 -timeout 15m ./test/servers
 
 test-cloud: build
 	@test/setup fuse tools
-	$(GO_TEST) -tags $(TAGS),cloud -timeout 60m ./test/servers
-	$(GO_TEST) -tags $(TAGS) -timeout 60m -run Tools ./test/e2e
+	$(GO_TEST) -tags $(TAGS),cloud -parallel 8 -timeout 60m -run Cloud ./cmd/objmount
+	$(GO_TEST) -tags $(TAGS) -timeout 60m -parallel 8 -run AsOnALocalDisk ./test/e2e
 
 test-systemd: build $(NFPM) $(GUEST)
 	@test/setup fuse guest

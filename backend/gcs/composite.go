@@ -71,14 +71,20 @@ func (c composite) copyPart(ctx context.Context, number int, src backend.Object)
 	if err != nil {
 		return backend.Part{}, err
 	}
-	o, err := c.compose(transport.Patient(ctx, src.Size), h, c.temporary(c.partKey(number)), target(h, src.Key, anyIfEmpty(src.Version)))
+	o, err := c.compose(transport.Patient(ctx, src.Size), h, c.temporary(c.partKey(number)), keepSources, target(h, src.Key, anyIfEmpty(src.Version)))
 	// GCS calls a source of another class, or under another key, invalid.
 	return backend.Part{Number: number, Size: src.Size, Tag: string(o.Version)},
 		transport.Pinned(transport.Recast(err, backend.ErrInvalid, backend.ErrUnsupported))
 }
 
-func (c composite) compose(ctx context.Context, h *storage.BucketHandle, w backend.Write, sources ...*storage.ObjectHandle) (backend.Object, error) {
+// fate is what becomes of the sources of a compose that succeeds.
+type fate bool
+
+const keepSources, deleteSources fate = false, true
+
+func (c composite) compose(ctx context.Context, h *storage.BucketHandle, w backend.Write, then fate, sources ...*storage.ObjectHandle) (backend.Object, error) {
 	composer := target(h, w.Key, w.Replaces).ComposerFrom(sources...)
+	composer.DeleteSourceObjects = then == deleteSources
 	composer.ObjectAttrs = *resourceOf("", w.Props).attrs()
 	composer.KMSKeyName = w.Props.Native[nativeKMSKey]
 	if composer.ContentType == "" {
@@ -111,7 +117,7 @@ func (c composite) storedParts(ctx context.Context, parts []backend.Part) ([]bac
 	return slices.DeleteFunc(parts, func(p backend.Part) bool { return held[c.partKey(p.Number)] != backend.Version(p.Tag) }), nil
 }
 
-// complete leaves the parts in place, so that it can be tried again.
+// complete leaves the parts in place until it succeeds, so that it can be tried again.
 func (c composite) complete(ctx context.Context, w backend.Write, parts []backend.Part) (backend.Object, error) {
 	if len(parts) == 0 {
 		return c.Put(ctx, w, backend.Data{})
@@ -133,7 +139,7 @@ func (c composite) complete(ctx context.Context, w backend.Write, parts []backen
 	}
 	var o backend.Object
 	if err == nil {
-		o, err = c.compose(ctx, h, w, sources...)
+		o, err = c.compose(ctx, h, w, deleteSources, sources...)
 	}
 	return o, transport.Recast(err, backend.ErrNotFound, backend.ErrUploadGone)
 }
@@ -147,7 +153,7 @@ func (c composite) join(ctx context.Context, h *storage.BucketHandle, level int,
 	for i, run := range runs {
 		group.Go(func() error {
 			key := fmt.Sprintf("%sjoin-%d-%d", c.stem(), level, i)
-			o, err := c.compose(ctx, h, c.temporary(key), run...)
+			o, err := c.compose(ctx, h, c.temporary(key), keepSources, run...)
 			joined[i] = h.Object(key).Generation(generation(o.Version))
 			return err
 		})

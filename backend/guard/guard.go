@@ -32,9 +32,10 @@ type Guard struct {
 	backend.Backend
 	Options
 
-	// trusted is nil until the probe ends. Meanwhile every write is checked, so
-	// none has to wait for it.
-	trusted atomic.Pointer[trust]
+	trusted    atomic.Pointer[trust] // nil until a probe has its answers
+	early      atomic.Int64          // the writes that came before that
+	firstProbe context.Context       // done when the first probe ends, however it does
+	endFirst   func()
 
 	working   sync.Mutex // held by whoever probes or sweeps
 	nextProbe time.Time
@@ -44,6 +45,7 @@ type Guard struct {
 // starts the probe.
 func New(b backend.Backend, o Options) *Guard {
 	g := &Guard{Backend: b, Options: o}
+	g.firstProbe, g.endFirst = context.WithCancel(context.Background())
 	if _, err := os.Stat(o.Note); err == nil {
 		g.start(func() { _ = g.sweep() }) // Close tries again, and reports
 	}
@@ -82,7 +84,7 @@ func (g *Guard) write(ctx context.Context, w backend.Write, trusted bool, send f
 
 // Put implements backend.Backend.
 func (g *Guard) Put(ctx context.Context, w backend.Write, data backend.Data) (backend.Object, error) {
-	known := g.trust()
+	known := g.trust(ctx)
 	trusted := known.replace
 	if w.Replaces == "" {
 		trusted = known.create
@@ -92,7 +94,7 @@ func (g *Guard) Put(ctx context.Context, w backend.Write, data backend.Data) (ba
 
 // Copy implements backend.Backend.
 func (g *Guard) Copy(ctx context.Context, src backend.Object, w backend.Write) (backend.Object, error) {
-	known := g.trust()
+	known := g.trust(ctx)
 	if err := g.checkSource(ctx, known, src); err != nil {
 		return backend.Object{}, err
 	}
@@ -109,7 +111,7 @@ func (g *Guard) checkSource(ctx context.Context, known trust, src backend.Object
 // Update implements backend.Backend. On S3 it is a copy onto itself, which the
 // condition on either end protects.
 func (g *Guard) Update(ctx context.Context, old backend.Object, meta backend.Metadata) (backend.Object, error) {
-	known := g.trust()
+	known := g.trust(ctx)
 	if err := g.checkSource(ctx, known, old); err != nil {
 		return backend.Object{}, err
 	}
@@ -124,7 +126,7 @@ func (g *Guard) Update(ctx context.Context, old backend.Object, meta backend.Met
 
 // Delete implements backend.Backend.
 func (g *Guard) Delete(ctx context.Context, key string, v backend.Version) error {
-	if v == "" || g.trust().delete {
+	if v == "" || g.trust(ctx).delete {
 		return g.Backend.Delete(ctx, key, v)
 	}
 	current, err := g.Stat(ctx, key)
@@ -144,7 +146,7 @@ func (g *Guard) Delete(ctx context.Context, key string, v backend.Version) error
 
 // BeginUpload implements backend.Backend.
 func (g *Guard) BeginUpload(ctx context.Context, w backend.Write, scratch string) (backend.Upload, error) {
-	g.trust() // so that the probe runs while the parts do
+	g.trust(ctx) // so that the probe runs while the parts do
 	return g.Backend.BeginUpload(ctx, w, scratch)
 }
 
@@ -153,7 +155,7 @@ func (g *Guard) BeginUpload(ctx context.Context, w backend.Write, scratch string
 func (g *Guard) CopyPart(ctx context.Context, u backend.Upload, number int, src backend.Object, srcOff, n int64) (backend.Part, error) {
 	part, err := g.Backend.CopyPart(ctx, u, number, src, srcOff, n)
 	if err == nil {
-		err = g.checkSource(ctx, g.trust(), src)
+		err = g.checkSource(ctx, g.trust(ctx), src)
 	}
 	return part, err
 }

@@ -11,12 +11,17 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/objmount/objmount/backend"
+	"github.com/objmount/objmount/backend/transport"
 )
 
 const (
 	probeTimeout = 20 * time.Second
 	// probeAgain is the wait after a probe that could not reach the store.
 	probeAgain = time.Second
+	// A few writes do not wait for the probe, and are checked instead. The rest of
+	// a burst waits, up to burstWait, which saves a request for each.
+	mostEarly = 16
+	burstWait = time.Second
 	// neverVersion has the shape of an ETag, and is no empty object's.
 	neverVersion backend.Version = "0123456789abcdef0123456789abcdef"
 )
@@ -38,12 +43,18 @@ func (t trust) ignored() string {
 }
 
 // trust returns what is known, and starts the probe if that is nothing.
-func (g *Guard) trust() trust {
-	if known := g.trusted.Load(); known != nil {
-		return *known
+func (g *Guard) trust(ctx context.Context) trust {
+	if g.trusted.Load() == nil {
+		g.start(g.learn)
+		if g.early.Add(1) > mostEarly {
+			select {
+			case <-g.firstProbe.Done():
+			case <-time.After(burstWait):
+			case <-ctx.Done():
+			}
+		}
 	}
-	g.start(g.learn)
-	return trust{}
+	return transport.Value(g.trusted.Load())
 }
 
 // start runs work in the background, unless other work is running.
@@ -74,7 +85,11 @@ func (g *Guard) learn() {
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
 	known, err := g.probe(ctx)
-	if swept := g.sweep(); backend.Retryable(swept) || backend.Retryable(err) || err != nil && ctx.Err() != nil {
+	defer func() {
+		g.endFirst()
+		_ = g.sweep() // Close tries again, and reports
+	}()
+	if backend.Retryable(err) || err != nil && ctx.Err() != nil {
 		g.nextProbe = time.Now().Add(probeAgain)
 		return
 	}
@@ -87,35 +102,61 @@ func (g *Guard) learn() {
 	}
 }
 
-// keys are the probe's: one that it makes, and one that it pretends to replace.
-func (g *Guard) keys() (present, absent string) {
-	return g.Scratch + "probe", g.Scratch + "probe-absent"
-}
+// The probe's names: two that it makes, and two that it pretends to replace.
+const (
+	target     = "probe"
+	doomed     = "probe-delete"
+	absentPut  = "probe-put"
+	absentCopy = "probe-copy"
+)
 
-// probe sends each kind of request with a false condition. All write the same
-// bytes, none, so those that get through do not disturb the others.
-func (g *Guard) probe(ctx context.Context) (trust, error) {
+// probe sends each kind of request with a false condition, all at once. They
+// write the same bytes, none, so those that get through do not disturb the others.
+func (g *Guard) probe(ctx context.Context) (known trust, err error) {
 	if err := g.sweep(); err != nil {
-		return trust{}, err
+		return known, err
 	}
 	if err := os.WriteFile(g.Note, nil, 0o600); err != nil {
-		return trust{}, err
+		return known, err
 	}
-	present, absent := g.keys()
-	write := func(key string, replaces backend.Version) backend.Write {
-		return backend.Write{Key: key, Replaces: replaces, Props: backend.Props{Meta: backend.Metadata{"probe": "1"}}}
+	write := func(name string, replaces backend.Version) backend.Write {
+		return backend.Write{Key: g.Scratch + name, Replaces: replaces, Props: backend.Props{Meta: backend.Metadata{"probe": "1"}}}
 	}
-	nothing := backend.Data{ReaderAt: strings.NewReader("")}
-	o, err := g.Backend.Put(ctx, write(present, backend.AnyVersion), nothing)
-	if errors.Is(err, backend.ErrDenied) {
-		return trust{}, errors.Join(err, os.Remove(g.Note))
+	put := func(name string, replaces backend.Version) func() error {
+		return func() error {
+			_, err := g.Backend.Put(ctx, write(name, replaces), backend.Data{ReaderAt: strings.NewReader("")})
+			return err
+		}
+	}
+	copyTo := func(from backend.Version, name string, replaces backend.Version) func() error {
+		return func() error {
+			_, err := g.Backend.Copy(ctx, backend.Object{Key: g.Scratch + target, Version: from}, write(name, replaces))
+			return err
+		}
+	}
+	var making, trying errgroup.Group
+	making.Go(put(target, backend.AnyVersion))
+	making.Go(put(doomed, backend.AnyVersion))
+	if err := making.Wait(); errors.Is(err, backend.ErrDenied) {
+		return known, errors.Join(err, os.Remove(g.Note))
 	} else if err != nil {
-		return trust{}, err
+		return known, err
 	}
 
-	var group errgroup.Group
-	try := func(honoured *bool, request func() error) {
-		group.Go(func() error {
+	var putOver, putAbsent, copyNew, copyOver, copyAbsent bool
+	for honoured, request := range map[*bool]func() error{
+		&known.create: put(target, ""),
+		&putOver:      put(target, neverVersion),
+		&putAbsent:    put(absentPut, neverVersion), // which MinIO long let through
+		// Some stores give the same bytes a new ETag, so a copy that tests its target
+		// must put no condition on its source.
+		&copyNew:      copyTo(backend.AnyVersion, target, ""),
+		&copyOver:     copyTo(backend.AnyVersion, target, neverVersion),
+		&copyAbsent:   copyTo(backend.AnyVersion, absentCopy, neverVersion),
+		&known.source: copyTo(neverVersion, target, backend.AnyVersion),
+		&known.delete: func() error { return g.Backend.Delete(ctx, g.Scratch+doomed, neverVersion) },
+	} {
+		trying.Go(func() error {
 			err := request()
 			if *honoured = errors.Is(err, backend.ErrChanged); backend.Retryable(err) || ctx.Err() != nil {
 				return err
@@ -123,39 +164,8 @@ func (g *Guard) probe(ctx context.Context) (trust, error) {
 			return nil
 		})
 	}
-	tryPut := func(honoured *bool, w backend.Write) {
-		try(honoured, func() error { _, err := g.Backend.Put(ctx, w, nothing); return err })
-	}
-	tryCopy := func(honoured *bool, from backend.Version, w backend.Write) {
-		try(honoured, func() error {
-			_, err := g.Backend.Copy(ctx, backend.Object{Key: present, Version: from, Props: o.Props}, w)
-			return err
-		})
-	}
-	var (
-		known                                             trust
-		putOver, putAbsent, copyNew, copyOver, copyAbsent bool
-	)
-	tryPut(&known.create, write(present, ""))
-	tryPut(&putOver, write(present, neverVersion))
-	tryPut(&putAbsent, write(absent, neverVersion)) // which MinIO long let through
-	// Some stores give the same bytes a new ETag, so a copy that tests its target
-	// must put no condition on its source.
-	tryCopy(&copyNew, backend.AnyVersion, write(present, ""))
-	tryCopy(&copyOver, backend.AnyVersion, write(present, neverVersion))
-	tryCopy(&known.source, neverVersion, write(present, backend.AnyVersion))
-	if err := group.Wait(); err != nil {
-		return trust{}, err
-	}
-	if putAbsent && copyOver {
-		tryCopy(&copyAbsent, backend.AnyVersion, write(absent, neverVersion))
-		if err := group.Wait(); err != nil {
-			return trust{}, err
-		}
-	}
-	try(&known.delete, func() error { return g.Backend.Delete(ctx, present, neverVersion) })
-	known.replace, known.copy = putOver && putAbsent, copyNew && copyAbsent
-	err = group.Wait()
+	err = trying.Wait()
+	known.replace, known.copy = putOver && putAbsent, copyNew && copyOver && copyAbsent
 	return known, err
 }
 
@@ -166,8 +176,11 @@ func (g *Guard) sweep() error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
-	present, absent := g.keys()
-	if err := errors.Join(g.Backend.Delete(ctx, present, ""), g.Backend.Delete(ctx, absent, "")); err != nil {
+	var deleting errgroup.Group
+	for _, name := range []string{target, doomed, absentPut, absentCopy} {
+		deleting.Go(func() error { return g.Backend.Delete(ctx, g.Scratch+name, "") })
+	}
+	if err := deleting.Wait(); err != nil {
 		return err
 	}
 	return os.Remove(g.Note)

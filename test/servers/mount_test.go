@@ -5,12 +5,12 @@ package servers
 import (
 	"bytes"
 	"io/fs"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -26,42 +26,82 @@ func goSources(t *testing.T) string {
 	return sources
 }
 
-// eachFile calls visit, several at once, with the path below root and the bytes of each file.
-func eachFile(t *testing.T, root string, visit func(name string, data []byte) error) (names []string) {
-	var group errgroup.Group
-	group.SetLimit(16)
-	err := fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
+// filesIn returns the paths from root of the files at or below name.
+func filesIn(t *testing.T, root, name string) (files []string) {
+	must(t, fs.WalkDir(os.DirFS(root), name, func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
-			names = append(names, name)
-			group.Go(func() error {
-				data, err := os.ReadFile(filepath.Join(root, name))
-				if err != nil {
-					return err
-				}
-				return visit(name, data)
-			})
+			files = append(files, name)
 		}
 		return err
-	})
+	}))
+	return files
+}
+
+// eachFile calls visit, several at once, with each file's bytes.
+func eachFile(t *testing.T, root string, files []string, visit func(name string, data []byte) error) {
+	var group errgroup.Group
+	group.SetLimit(16)
+	for _, name := range files {
+		group.Go(func() error {
+			data, err := os.ReadFile(filepath.Join(root, name))
+			if err != nil {
+				return err
+			}
+			return visit(name, data)
+		})
+	}
 	must(t, group.Wait())
-	must(t, err)
-	return names
+}
+
+// share is a part of a tree: some files and whole folders, and all the files in those.
+type share struct{ tops, files []string }
+
+// divide adds name to the shares, of which none gets more than most files.
+func divide(t *testing.T, shares []share, root, name string, most int) []share {
+	files := filesIn(t, root, name)
+	if len(files) > most {
+		entries, err := os.ReadDir(filepath.Join(root, name))
+		must(t, err)
+		for _, entry := range entries {
+			shares = divide(t, shares, root, filepath.Join(name, entry.Name()), most)
+		}
+		return shares
+	}
+	if len(shares) == 0 || len(shares[len(shares)-1].files)+len(files) > most {
+		shares = append(shares, share{})
+	}
+	last := &shares[len(shares)-1]
+	last.tops, last.files = append(last.tops, name), append(last.files, files...)
+	return shares
 }
 
 func TestAnotherClientsTreeReadsTheSame(t *testing.T) {
+	t.Parallel()
 	sources := goSources(t)
-	eachServer(t, func(t *testing.T, _ string, s *server) {
-		began := time.Now()
-		names := eachFile(t, sources, func(name string, data []byte) error { return s.other.put("src/"+name, data) })
-		t.Logf("uploaded %d files in %v", len(names), time.Since(began))
-		m := s.Mount(t, "--read-only")
-		began = time.Now()
-		// Not Mount.Sh, whose patience is for short scripts.
-		if said, err := exec.CommandContext(t.Context(), "diff", "-r", sources, m.Path("src")).CombinedOutput(); err != nil || len(said) > 0 {
-			t.Errorf("diff: %v\n%.2000s", err, said)
-		}
-		t.Logf("compared them in %v", time.Since(began))
-	})
+	for name, start := range servers {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			// The emulators search all their objects for each request, which takes
+			// minutes with the whole tree. So each share gets a server of its own.
+			most := 1500
+			if name == "minio" {
+				most = math.MaxInt
+			}
+			for _, part := range divide(t, nil, sources, ".", most) {
+				t.Run("from "+part.files[0], func(t *testing.T) {
+					s := start(t)
+					eachFile(t, sources, part.files, s.other.put)
+					m := s.Mount(t, "--read-only")
+					for _, top := range part.tops {
+						said, err := exec.CommandContext(t.Context(), "diff", "-r", filepath.Join(sources, top), m.Path(top)).CombinedOutput()
+						if err != nil || len(said) > 0 {
+							t.Errorf("diff of %s: %v\n%.2000s", top, err, said)
+						}
+					}
+				})
+			}
+		})
+	}
 }
 
 // changes runs in the mount, and in a local folder to compare it with.
@@ -99,7 +139,7 @@ func TestAnotherClientReadsWhatWasWritten(t *testing.T) {
 			must(t, err)
 		}
 
-		eachFile(t, local, func(name string, want []byte) error {
+		eachFile(t, local, filesIn(t, local, "."), func(name string, want []byte) error {
 			got, err := s.other.get(name)
 			if err == nil && !bytes.Equal(got, want) {
 				t.Errorf("%s differs, with %d bytes for %d", name, len(got), len(want))

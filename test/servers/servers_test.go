@@ -35,9 +35,11 @@ type server struct {
 	other   client
 }
 
+var servers = map[string]func(*testing.T) *server{"minio": startMinIO, "azurite": startAzurite, "fake-gcs-server": startFakeGCS}
+
 func eachServer(t *testing.T, test func(t *testing.T, name string, s *server)) {
 	t.Parallel()
-	for name, start := range map[string]func(*testing.T) *server{"minio": startMinIO, "azurite": startAzurite, "fake-gcs-server": startFakeGCS} {
+	for name, start := range servers {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(t, name, start(t))
