@@ -13,6 +13,7 @@
 # make install       honours PREFIX and DESTDIR
 
 VERSION ?= $(or $(patsubst v%,%,$(shell git describe --tags --match 'v*' 2>/dev/null)),0.1.0)
+ARCHS ?= amd64 arm64
 PREFIX ?= /usr/local
 # mount(8) looks for its helpers only in /sbin, whatever the prefix.
 SBINDIR ?= /sbin
@@ -99,7 +100,7 @@ docs: build
 	$(GO_TEST) -tags $(TAGS) -run Reference ./test/docs -update
 
 dist: build $(NFPM)
-	for arch in amd64 arm64; do \
+	for arch in $(ARCHS); do \
 		GOOS=linux GOARCH=$$arch go build -trimpath -tags $(TAGS) -ldflags '-s -w -X main.release=$(VERSION)' \
 			-o bin/objmount-$$arch ./cmd/objmount && \
 		systemd/package/build $(NFPM) $(VERSION) $$arch bin/objmount-$$arch dist || exit; \

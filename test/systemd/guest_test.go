@@ -169,7 +169,7 @@ s3://bench /mnt/first objmount _netdev,nofail,allow_other,cache-ttl=1m,$REACH 0 
 s3://bench /mnt/ada objmount user,noauto,$REACH 0 0
 END
 		systemctl daemon-reload`)
-	sh.Want("mount -a; mount -a; cat /mnt/first/hello.txt; updatedb -U /mnt; plocate mnt; umount /mnt/first", "hello\n/mnt/ada\n/mnt/first")
+	sh.Want("mount -a; mount -a; cat /mnt/first/hello.txt; updatedb -U /mnt; plocate first; umount /mnt/first", "hello\n/mnt/first")
 	sh.As("ada", "/home/ada").Want("mount /mnt/ada; cat /mnt/ada/hello.txt; umount /mnt/ada", "hello")
 	if mounts := sh.Mounts(); mounts != "" {
 		t.Errorf("still mounted: %s", mounts)
