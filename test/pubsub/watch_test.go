@@ -36,7 +36,7 @@ func newWatched(t testing.TB, source string, keys ...string) *watched {
 const wholeBucket = "gs://" + store.Name
 
 func (w *watched) announce(event, key string) {
-	must(w.service.t, w.Publish(orders, &pb.PubsubMessage{Attributes: map[string]string{"eventType": event, "bucketId": store.Name, "objectId": key}}))
+	must(w.t, w.Publish(orders, &pb.PubsubMessage{Attributes: map[string]string{"eventType": event, "bucketId": store.Name, "objectId": key}}))
 }
 
 func (w *watched) put(key, content string) {
@@ -51,8 +51,8 @@ func (w *watched) delete(key string) {
 
 // shows waits until the script prints want.
 func (w *watched) shows(script, want string) {
-	w.service.t.Helper()
-	harness.Eventually(w.service.t, fmt.Sprintf("%s prints %q", script, want), func() bool {
+	w.t.Helper()
+	harness.Eventually(w.t, fmt.Sprintf("%s prints %q", script, want), func() bool {
 		got, _ := w.TrySh(script)
 		return got == want
 	})
