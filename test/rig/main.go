@@ -92,11 +92,12 @@ func (s settings) bench(out *json.Encoder) error {
 		return err
 	}
 	var failures error
-	for _, w := range workloads {
+	for i, w := range workloads {
 		entrants := mounters
 		if s.mounters == "" {
 			entrants = w.usual(mounters)
 		}
+		began := time.Now()
 		results, err := s.race(w, entrants)
 		if err != nil {
 			return fmt.Errorf("%s on a local folder: %w", w.name, err)
@@ -110,6 +111,7 @@ func (s settings) bench(out *json.Encoder) error {
 				failures = errors.Join(failures, errors.New(r.String()))
 			}
 		}
+		log.Printf("%-14s (%d of %d) took %v", w.name, i+1, len(workloads), time.Since(began).Round(time.Second))
 	}
 	return failures
 }

@@ -5,6 +5,7 @@ import (
 	"log"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -12,6 +13,9 @@ import (
 
 // usualMounters has objmount first, since its times decide when a peer is cut short.
 const usualMounters = "objmount-*,geesefs-tuned,rclone-tuned,s3fs-tuned,blobfuse2,gcsfuse-buffered"
+
+// versionLine skips what a program logs ahead of its version.
+var versionLine = regexp.MustCompile(`(?im)^.*(version | v\d|^objmount).*$`)
 
 // mounter is a bash file, named for its program and then its settings.
 type mounter struct{ name, path, version string }
@@ -50,8 +54,7 @@ func findMounters(dir, patterns string) (mounters []mounter, err error) {
 			return nil, fmt.Errorf("%s could change this machine: run the rig through confine", program(name))
 		}
 		said, _ := exec.Command(program(name), "--version").CombinedOutput()
-		version, _, _ := strings.Cut(string(said), "\n")
-		mounters = append(mounters, mounter{name, path, version})
+		mounters = append(mounters, mounter{name, path, string(versionLine.Find(said))})
 	}
 	return mounters, err
 }
