@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 
 	"github.com/objmount/objmount/backend"
 	"github.com/objmount/objmount/backend/mem"
@@ -35,7 +34,7 @@ func save(w *world, key string, data []byte, off int64) (err error) {
 	if err := write(f, data, off); err != nil {
 		return err
 	}
-	synctest.Wait()
+	awaitParts()
 	return errors.Join(setMeta(f, "mode", "600"), f.Commit(bg))
 }
 
@@ -143,7 +142,7 @@ func TestStoredPartsAreNotSentAgain(t *testing.T) {
 		}})
 		data := random(1, 8*testPart)
 		w.close(w.create("f", data))
-		synctest.Wait()
+		awaitParts()
 		w.bucket.ResetCounts()
 		w.restart()
 		w.finished()
@@ -157,7 +156,7 @@ func TestAFileThatWasOpenIsKeptAndNotPublished(t *testing.T) {
 	eachCloud(t, Options{}, func(t *testing.T, w *world) {
 		data := random(1, 3*testPart)
 		w.create("d/f", data)
-		synctest.Wait()
+		awaitParts()
 		w.restart()
 		w.finished()
 		w.hasKeys()
@@ -184,7 +183,7 @@ func TestRecoveryCleansUpOnlyItsOwn(t *testing.T) {
 		w.open("p/open")
 		w.ok(w.remove("p/open"))
 		w.create("p/f", random(1, 3*testPart))
-		synctest.Wait()
+		awaitParts()
 		w.restart()
 		w.finished()
 		w.hasKeys(theirs)

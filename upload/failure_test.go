@@ -21,7 +21,7 @@ func TestTheLoserOfARaceKeepsItsBytes(t *testing.T) {
 				data := random(1, size)
 				for key, f := range map[string]*File{"edited": w.open("edited"), "created": w.create("created", nil)} {
 					w.ok(write(f, data, 0))
-					synctest.Wait()
+					awaitParts()
 					w.bucket.Set(key, []byte("rival"))
 					err := f.Commit(bg)
 					w.fails(err, backend.ErrChanged)

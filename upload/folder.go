@@ -97,7 +97,7 @@ func (m *mover) run() {
 	if backend.Retryable(err) && m.begun {
 		s.log.Warn("a folder rename will be tried again", zap.String("from", s.bucket.URL(m.From)), zap.String("to", s.bucket.URL(m.To)), zap.Error(err))
 		s.pausedMoves++
-		s.afterPause(func() {
+		s.after(retryPause, func() {
 			s.pausedMoves--
 			s.chore(m.run)
 		})

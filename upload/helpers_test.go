@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
@@ -172,6 +173,12 @@ func (w *world) create(key string, data []byte) *File {
 	w.ok(err)
 	w.ok(write(f, data, 0))
 	return f
+}
+
+// awaitParts lets the finished parts of open files go.
+func awaitParts() {
+	time.Sleep(partHold)
+	synctest.Wait()
 }
 
 func (w *world) close(f *File) {

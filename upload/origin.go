@@ -72,7 +72,7 @@ func (s *Store) cleanUp(record, key string, free func() error) {
 		case err == nil:
 			s.journal.Delete(record)
 		case backend.Retryable(err):
-			s.afterPause(func() { s.cleanUp(record, key, free) })
+			s.after(retryPause, func() { s.cleanUp(record, key, free) })
 		case !s.closed:
 			s.log.Warn("could not clean up; the next mount will try again", zap.String("url", s.bucket.URL(key)), zap.Error(err))
 		}

@@ -46,7 +46,8 @@ func (t *transfer) end() int64 {
 }
 
 // nextSize returns the size of the part after the planned ones, which may reach past the file's end.
-func (t *transfer) nextSize() int64 {
+// It has at most written bytes, unless it is copied or part numbers are short.
+func (t *transfer) nextSize(written int64) int64 {
 	s, off, number := t.s, t.end(), len(t.parts)+1
 	size := t.usualSize(number)
 	if s.traits.EqualParts {
@@ -55,10 +56,13 @@ func (t *transfer) nextSize() int64 {
 	if left := int64(s.traits.MaxParts - number + 1); t.content.size-off > size*left {
 		return min(ceilDiv(t.content.size-off, left*t.partSize)*t.partSize, s.traits.MaxPartSize)
 	}
-	if !t.copies || number > s.traits.MaxParts/2 {
+	if number > s.traits.MaxParts/2 || t.upload.Sequential {
 		return size
 	}
-	for _, e := range t.content.overlapping(off, off+size) {
+	if written = min(written, size); !t.copies {
+		return written
+	}
+	for _, e := range t.content.overlapping(off, off+written) {
 		start := off
 		if e.off > off {
 			start = max(e.off, off+s.traits.MinPartSize)
@@ -75,7 +79,16 @@ func (t *transfer) nextSize() int64 {
 		}
 		return most
 	}
-	return size
+	return written
+}
+
+// tailSize shares what is left of a closed file among the requests that could
+// start now, since a program is waiting and each request is only so fast.
+func (t *transfer) tailSize() int64 {
+	s := t.s
+	idle := max(1, min(partsPerFile-t.active, parallelParts-s.activeParts))
+	share := ceilDiv(t.content.size-t.end(), int64(idle))
+	return max(ceilDiv(share, s.chunk())*s.chunk(), s.minCopy())
 }
 
 func (t *transfer) addPart(size int64) {
@@ -85,7 +98,7 @@ func (t *transfer) addPart(size int64) {
 // planAhead adds the parts that end at or before limit, while the file is being written.
 func (t *transfer) planAhead(limit int64) {
 	for len(t.parts) < t.s.traits.MaxParts-1 {
-		size := t.nextSize()
+		size := t.nextSize(t.s.traits.MaxPartSize)
 		if t.end()+size > limit {
 			return
 		}
@@ -98,11 +111,11 @@ func (t *transfer) planRest() error {
 	for n := len(t.parts); n > 0 && !t.parts[n-1].busy && !t.parts[n-1].stored; n-- {
 		t.parts = t.parts[:n-1]
 	}
-	for t.end() < t.content.size {
+	for tail := t.tailSize(); t.end() < t.content.size; {
 		if len(t.parts) == t.s.traits.MaxParts {
 			return errReplan
 		}
-		t.addPart(min(t.nextSize(), t.content.size-t.end()))
+		t.addPart(min(t.nextSize(tail), t.content.size-t.end()))
 	}
 	return nil
 }

@@ -169,11 +169,7 @@ func (s *Store) schedule(c *change) {
 		s.begin(c)
 		return
 	}
-	c.timer = time.AfterFunc(min(holdFor(c.slot.key), longestHold-time.Since(c.since)), func() {
-		s.mu.Lock()
-		defer s.unlock()
-		s.ripen(c)
-	})
+	c.timer = s.after(min(holdFor(c.slot.key), longestHold-time.Since(c.since)), func() { s.ripen(c) })
 }
 
 // ripen ends a hold. While an earlier change of the key is under way, c cannot

@@ -2,6 +2,7 @@ package upload
 
 import (
 	"context"
+	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
@@ -44,11 +45,16 @@ func (f *File) makeRoom(ctx context.Context) error {
 	s := f.s
 	s.mu.Lock()
 	defer s.unlock()
-	if t := f.transfer; t != nil && t.err != nil { // the outage may be over
-		t.err = nil
-		t.pump()
+	if t := f.transfer; t != nil {
+		t.err = nil // the outage may be over
 	}
 	for {
+		if t := f.transfer; t != nil {
+			for _, p := range t.queue {
+				p.due = time.Time{}
+			}
+			t.pump()
+		}
 		if err := f.dropStoredParts(); err != nil {
 			s.log.Warn("cannot free space in the spool", zap.Error(err))
 			return nil

@@ -88,6 +88,7 @@ type Store struct {
 	backlog     int64  // spooled bytes of the queued changes
 	lastSignal  uint64 // the latest change to a signal file
 	chores      int    // running tasks that Drain waits for
+	activeParts int    // requests of all transfers
 	removals    int    // of spools, under way
 	pausedMoves int    // folder renames that wait out an outage
 	cached      int64  // bytes in origin.bytes
@@ -210,9 +211,9 @@ func (s *Store) chore(task func()) {
 	})
 }
 
-// afterPause runs do under the lock, once an outage may have passed.
-func (s *Store) afterPause(do func()) {
-	time.AfterFunc(retryPause, func() {
+// after runs do under the lock, once that time has passed.
+func (s *Store) after(wait time.Duration, do func()) *time.Timer {
+	return time.AfterFunc(wait, func() {
 		s.mu.Lock()
 		defer s.unlock()
 		do()

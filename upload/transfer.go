@@ -33,13 +33,14 @@ type transfer struct {
 	partSize int64
 	copies   bool // may use CopyPart
 	parts    []*part
-	queue    []*part // to send, in order
-	cursor   int     // parts before it have been offered to the queue
-	active   int     // requests under way
-	err      error   // pauses the queue
-	spoiled  bool    // a sequential upload has bytes that were since rewritten
-	dropped  bool    // it has parts that the spool no longer does
-	resumed  bool    // its parts are from an earlier process, and unchecked
+	queue    []*part     // to send, in order
+	cursor   int         // parts before it have been offered to the queue
+	active   int         // requests under way
+	timer    *time.Timer // pumps once the queue's first part is due
+	err      error       // pauses the queue
+	spoiled  bool        // a sequential upload has bytes that were since rewritten
+	dropped  bool        // it has parts that the spool no longer does
+	resumed  bool        // its parts are from an earlier process, and unchecked
 	ended    bool
 }
 
@@ -47,6 +48,7 @@ type part struct {
 	number    int
 	off, size int64
 	tag       string
+	due       time.Time // until when it is held back
 
 	queued, busy, stored bool
 	stale                bool // rewritten while busy
@@ -89,6 +91,10 @@ func (t *transfer) invalidate(from, to int64) bool {
 	return true
 }
 
+// partHold is how long a finished part waits. If the file is closed meanwhile,
+// those bytes go in smaller parts, which end sooner than this one would have.
+const partHold = 100 * time.Millisecond
+
 // stream sends the parts that a write to [from, to) has finished.
 func (f *File) stream(from, to int64, appended bool) {
 	s := f.s
@@ -120,6 +126,7 @@ func (f *File) stream(from, to int64, appended bool) {
 	}
 	for _, p := range ready {
 		if p.off >= finished.off && p.end() < finished.end() && !p.offered {
+			p.due = time.Now().Add(partHold)
 			t.enqueue(p)
 		}
 	}
@@ -146,6 +153,10 @@ func (t *transfer) pump() {
 			t.request(t.begin)
 			return
 		}
+		if wait := time.Until(p.due); wait > 0 {
+			t.pumpAfter(wait)
+			return
+		}
 		t.queue, p.queued, p.busy, p.offered = t.queue[1:], false, true, true
 		upload, pieces := t.upload, t.content.pieces(p.off, p.end())
 		copies := t.copies && len(pieces) == 1 && t.s.copyable(pieces[0].extent) && p.size <= t.s.traits.MaxCopySize
@@ -153,15 +164,26 @@ func (t *transfer) pump() {
 	}
 }
 
+func (t *transfer) pumpAfter(wait time.Duration) {
+	if t.timer == nil {
+		t.timer = t.s.after(wait, func() {
+			t.timer = nil
+			t.pump()
+		})
+	}
+}
+
 // request runs do without the lock, and then what it returns with the lock.
 func (t *transfer) request(do func() (conclude func())) {
 	s := t.s
 	t.active++
+	s.activeParts++
 	s.spawn(func() {
 		conclude := do()
 		s.mu.Lock()
 		defer s.unlock()
 		t.active--
+		s.activeParts--
 		conclude()
 		t.pump()
 		s.announce()
@@ -310,7 +332,7 @@ func (t *transfer) complete(ctx context.Context, w backend.Write) (obj backend.O
 		return obj, err
 	}
 	for _, p := range t.parts {
-		p.queued = false
+		p.queued, p.due = false, time.Time{}
 		t.enqueue(p)
 	}
 	t.record()

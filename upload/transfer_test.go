@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/objmount/objmount/backend"
@@ -32,11 +31,29 @@ func TestPartsGoInParallelWhileTheFileIsWritten(t *testing.T) {
 	})
 }
 
+func TestTheEndOfAFileGoesInSmallerParts(t *testing.T) {
+	const part = 16 << 20
+	onCloud(t, mem.S3(), Options{PartSize: part}, func(t *testing.T, w *world) {
+		f := w.create("f", nil)
+		w.ok(f.WriteAt(bg, make([]byte, part+1), 0))
+		awaitParts()
+		w.ok(f.WriteAt(bg, make([]byte, part), part+1))
+		w.close(f)
+		var sizes []int64
+		for _, c := range w.bucket.Calls(mem.PutPart) {
+			sizes = append(sizes, c.N)
+		}
+		if slices.Sort(sizes); !slices.Equal(sizes, []int64{1<<20 + 1, 5 << 20, 5 << 20, 5 << 20, part}) {
+			t.Errorf("sent parts of %v", sizes)
+		}
+	})
+}
+
 func TestAPatchedHeaderCostsOnePart(t *testing.T) {
 	eachCloud(t, Options{}, func(_ *testing.T, w *world) {
 		data := random(1, 10*testPart+1)
 		f := w.create("f", data)
-		synctest.Wait()
+		awaitParts()
 		w.ok(f.WriteAt(bg, []byte("head"), 0))
 		w.close(f)
 		w.holds("f", slices.Concat([]byte("head"), data[4:]))
@@ -50,7 +67,7 @@ func TestASequentialUploadStartsAgainForAPatch(t *testing.T) {
 		w.bucket.SetSequential(true)
 		data := random(1, 3*part+1)
 		f := w.create("f", data)
-		synctest.Wait()
+		awaitParts()
 		w.ok(f.WriteAt(bg, []byte("head"), 0))
 		w.close(f)
 		f = w.open("f")
@@ -93,7 +110,7 @@ func TestPartsOfTheDefaultSizeReachEachStoresLargestObject(t *testing.T) {
 func TestAttributesSetAfterTheFirstPartAreStored(t *testing.T) {
 	eachCloud(t, Options{}, func(t *testing.T, w *world) {
 		f := w.create("f", random(1, 3*testPart))
-		synctest.Wait()
+		awaitParts()
 		w.ok(setMeta(f, "mode", "600"))
 		w.close(f)
 		w.finished()
@@ -108,7 +125,7 @@ func TestAnUploadThatTheStoreLostStartsAgain(t *testing.T) {
 	eachCloud(t, Options{}, func(_ *testing.T, w *world) {
 		data := random(1, 3*testPart)
 		f := w.create("f", data)
-		synctest.Wait()
+		awaitParts()
 		w.bucket.ExpireUploads()
 		w.close(f)
 		w.holds("f", data)
@@ -120,7 +137,7 @@ func TestAnAbortFollowsThePartsInFlight(t *testing.T) {
 	eachCloud(t, Options{}, func(t *testing.T, w *world) {
 		began := time.Now()
 		w.bucket.SetHooks(mem.Hooks{Before: func(ctx context.Context, c mem.Call) error {
-			if c.Method == mem.AbortUpload && time.Since(began) != time.Second {
+			if c.Method == mem.AbortUpload && time.Since(began) != partHold+time.Second {
 				t.Errorf("aborted after %v", time.Since(began))
 			}
 			if c.Method == mem.PutPart {
@@ -129,7 +146,7 @@ func TestAnAbortFollowsThePartsInFlight(t *testing.T) {
 			return nil
 		}})
 		f := w.create("f", random(1, 3*testPart))
-		synctest.Wait()
+		awaitParts()
 		w.ok(f.Remove(bg))
 		f.Release()
 		w.finished()

@@ -170,11 +170,21 @@ func (c change) crash(t *testing.T, s *harness.Store, m *harness.Mount, step int
 
 func TestStoredPartsAreNotSentAgain(t *testing.T) {
 	harness.EachCloud(t, func(t *testing.T, s *harness.Store) {
-		m, data := s.Mount(t, "--write-back"), harness.Bytes(2, 2*partSize+1000)
+		m, data := s.Mount(t, "--write-back"), harness.Bytes(2, 3*partSize)
 		if err := os.WriteFile(filepath.Join(m.Scratch, "input"), data, 0o600); err != nil {
 			t.Fatal(err)
 		}
-		s.SetHook(func(r store.Request) store.Fault { return store.Fault{Hang: r.Size == 1000} })
+		var parts, stored atomic.Int64
+		s.SetHook(func(r store.Request) store.Fault {
+			if r.Size < 1<<20 {
+				return store.Fault{}
+			}
+			hang := parts.Add(1) > 2
+			if !hang {
+				stored.Add(r.Size)
+			}
+			return store.Fault{Hang: hang}
+		})
 		m.Sh(`cp "$SCRATCH/input" f`)
 		harness.Eventually(t, "the journal has two parts", func() bool {
 			table := records(m)
@@ -188,7 +198,7 @@ func TestStoredPartsAreNotSentAgain(t *testing.T) {
 		if err := m.Stop(); err != nil {
 			t.Fatal(err)
 		}
-		if sent := s.TakeCounts().BytesUp; !filesIn(s, "").has("f", data) || sent >= partSize {
+		if sent := s.TakeCounts().BytesUp; !filesIn(s, "").has("f", data) || sent > int64(len(data))-stored.Load()+64<<10 {
 			t.Errorf("recovery sent %d bytes, and the bucket has %q", sent, s.Keys())
 		}
 	})
