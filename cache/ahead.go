@@ -55,7 +55,7 @@ func (f *Folder) Weigh(limit int) (entries int, ok bool) {
 // listFlat fills the folders that lie wholly on one deep page, which starts after that key.
 func (f *Folder) listFlat(ctx context.Context, after string, limit int) error {
 	c := f.cache
-	if c.traits.ListsUnsorted || c.omitsFolders.Load() {
+	if c.unsorted() || c.omitsFolders.Load() {
 		return nil
 	}
 	defer c.pinChanges()()

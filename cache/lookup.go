@@ -104,14 +104,14 @@ func (f *Folder) listingFor(name string, horizon instant) *listing {
 	switch {
 	case f.misses.denied, f.singles[name].voided >= horizon:
 		return nil
-	case huge && f.misses.rising >= risingMisses && !f.cache.traits.ListsUnsorted:
+	case huge && f.misses.rising >= risingMisses && !f.cache.unsorted():
 		return f.list(justBefore(name))
 	case f.whole != nil && f.misses.count >= len(f.whole.pages) && f.current(horizon) == nil:
 		l := f.list("")
 		if l.want(2 * len(f.whole.pages)); !huge {
 			return l
 		}
-	case f.whole == nil && !huge && f.misses.count >= missesBeforeListing && !f.cache.traits.ListsUnsorted:
+	case f.whole == nil && !huge && f.misses.count >= missesBeforeListing && !f.cache.unsorted():
 		return f.list("")
 	}
 	return nil
@@ -222,7 +222,7 @@ func (f *Folder) probeFolder(name string) (Entry, error) {
 	case err != nil || len(page.Objects)+len(page.Prefixes) == 0:
 		return Entry{}, err
 	case len(page.Objects) == 0 || page.Objects[0].Key != prefix:
-		return Entry{Name: name, Kind: Subfolder, Described: !c.traits.ListsUnsorted}, nil
+		return Entry{Name: name, Kind: Subfolder, Described: !c.unsorted()}, nil
 	}
 	return EntryOf(f.prefix, page.Objects[0], c.traits.ListsMetadata), nil
 }
@@ -235,3 +235,6 @@ func (f *Folder) listOne(name string) (Entry, error) {
 	}
 	return EntryOf(f.prefix, page.Objects[0], true), nil
 }
+
+// unsorted is asked each time, since a store may learn it only from a listing that is not empty.
+func (c *Cache) unsorted() bool { return c.bucket.Traits().ListsUnsorted }

@@ -129,6 +129,7 @@ func (m *mover) pass() error {
 		return m.failed
 	}
 	var markers []backend.Object
+	realFolders := false
 	for page, err := range scan.Pages(s.ctx, s.bucket, backend.Query{Prefix: m.From}) {
 		if err != nil {
 			return errors.Join(err, m.drain(0))
@@ -139,7 +140,11 @@ func (m *mover) pass() error {
 				return errors.Join(err, m.drain(0))
 			}
 		}
+		realFolders = realFolders || page.OmitsFolders
 		for _, obj := range page.Objects {
+			if realFolders && obj.Size == 0 && strings.HasSuffix(obj.Key, "/") {
+				continue // it moves with its folder
+			}
 			if s.traits.Cloud == backend.Azure && isFolderMarker(obj.Key, obj.Meta) {
 				markers = append(markers, obj) // its delete has to follow those inside it
 			} else if m.moveObject(obj); m.drain(movesAhead) != nil {
@@ -152,13 +157,34 @@ func (m *mover) pass() error {
 			return m.drain(0)
 		}
 	}
-	m.carry()
+	if m.carry(); realFolders && m.drain(0) == nil {
+		m.moveRealFolders(m.From)
+	}
 	if len(m.Markers) > 0 && m.drain(0) == nil {
 		for _, key := range m.Markers {
 			m.moveMarker(key)
 		}
 	}
 	return m.drain(0)
+}
+
+// moveRealFolders moves the folders that outlast their objects, and that only a
+// shallow listing shows. Each can be deleted only after those inside it.
+func (m *mover) moveRealFolders(prefix string) {
+	for page, err := range scan.Pages(m.s.ctx, m.s.bucket, backend.Query{Prefix: prefix, Shallow: true}) {
+		m.failed = cmp.Or(m.failed, err)
+		for _, inner := range page.Prefixes {
+			if m.failed == nil {
+				m.moveRealFolders(inner)
+			}
+		}
+		if len(page.Prefixes) > 0 && m.drain(0) != nil {
+			return
+		}
+	}
+	if m.failed == nil {
+		m.moveMarker(prefix)
+	}
 }
 
 func (m *mover) moveMarker(key string) {

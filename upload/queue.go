@@ -93,7 +93,7 @@ func (s *Store) submit(at *slot, f *File, rev *revision) *change {
 				s.follow(c, from.changes)
 			}
 		}
-	} else if s.traits.Cloud == backend.Azure && at.stored.Size == 0 {
+	} else if at.stored.Size == 0 && (s.traits.Cloud == backend.Azure || s.traits.Cloud == backend.GCS && strings.HasSuffix(at.key, "/")) {
 		// A hierarchical namespace refuses to delete a folder that is not empty.
 		for _, child := range s.under(strings.TrimSuffix(at.key, "/") + "/") {
 			s.follow(c, child.changes)
