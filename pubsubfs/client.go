@@ -35,13 +35,15 @@ type pace struct {
 	quiet       time.Duration // without a message, after which a topic counts as drained
 	heartbeat   time.Duration // between pings on a stream, and between renewals of leases
 	probe       time.Duration // that a silent service has to answer
+	stale       time.Duration // of silence on a stream, from a service that answers otherwise, before it is replaced
 	renewBefore time.Duration // the end of a lease
 	upkeep      time.Duration // between attempts to subscribe or to seek back
 }
 
 var defaultPace = pace{
 	brief: time.Second, patient: 20 * time.Second, quiet: 2 * time.Second,
-	heartbeat: 3 * time.Second, probe: 5 * time.Second, renewBefore: 8 * time.Second, upkeep: 5 * time.Second,
+	heartbeat: 3 * time.Second, probe: 5 * time.Second, stale: 45 * time.Second,
+	renewBefore: 8 * time.Second, upkeep: 5 * time.Second,
 }
 
 // Service says how to reach Pub/Sub.

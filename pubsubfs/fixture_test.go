@@ -28,7 +28,8 @@ var orders = Name{"shop", "orders"}
 // quickPace has waits that only shorten a test. One whose result depends on a wait sets it long.
 var quickPace = pace{
 	brief: 20 * time.Millisecond, patient: 50 * time.Millisecond, quiet: 100 * time.Millisecond,
-	heartbeat: 20 * time.Millisecond, probe: time.Minute, renewBefore: 8 * time.Second, upkeep: 50 * time.Millisecond,
+	heartbeat: 20 * time.Millisecond, probe: time.Minute, stale: time.Minute,
+	renewBefore: 8 * time.Second, upkeep: 50 * time.Millisecond,
 }
 
 // fixture is a server with the topic orders, and a tree that can be started on it again and again.

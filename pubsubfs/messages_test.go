@@ -247,3 +247,17 @@ func TestTheBacklogOfADeletedTopicCanStillBeConsumed(t *testing.T) {
 	f.must(err)
 	f.equal(f.start().payloads(1), []string{"a"})
 }
+
+func TestAStreamThatFallsSilentIsReplaced(t *testing.T) {
+	f := newFixture(t)
+	f.pace.stale = 100 * time.Millisecond
+	var streams atomic.Int64
+	f.server.SetHook(func(ctx context.Context, method string) error {
+		if method == "StreamingPull" && streams.Add(1) == 1 {
+			<-ctx.Done()
+		}
+		return nil
+	})
+	f.start().publish("a")
+	f.equal(f.payloads(1), []string{"a"})
+}

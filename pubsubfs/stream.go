@@ -19,8 +19,6 @@ const (
 	streamBytes = 64 << 20
 	// stopGrace lets a closed stream hand over the messages that were on their way.
 	stopGrace = time.Second
-	// staleBeats of silence from a service that answers otherwise make a stream suspect.
-	staleBeats = 15
 	// auditBeats apart, a stream that seems well is checked for a deleted topic.
 	auditBeats = 20
 	// pingProtocol is the first version in which the service answers pings.
@@ -85,7 +83,7 @@ func (s *stream) run(ctx context.Context, clientID string) error {
 			if silent > 0 || beats%auditBeats == 0 && s.sub.origin == temporary {
 				err = s.sub.reachable(ctx)
 			}
-			if ctx.Err() == nil && (err != nil || silent >= staleBeats) {
+			if ctx.Err() == nil && (err != nil || time.Duration(silent)*pace.heartbeat >= pace.stale) {
 				s.endedRoutinely = err == nil
 				abort()
 				<-ended
