@@ -103,6 +103,11 @@ func EachTarget(t *testing.T, test func(*testing.T, Target)) {
 		Env:    os.Environ(),
 	}
 	sweeper := target.Mount(t, "--cache-ttl", "0s")
-	t.Cleanup(func() { sweeper.Sh("find . -mindepth 1 -delete") })
+	t.Cleanup(func() {
+		sweeper.Sh("find . -mindepth 1 -delete")
+		if err := sweeper.Stop(); err != nil { // a kill could leave its own temporary objects
+			t.Error(err)
+		}
+	})
 	test(t, target)
 }
