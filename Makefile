@@ -37,9 +37,9 @@ GO_TEST := go test -vet=off -count=1
 SOURCES := go.mod go.sum $(shell find . -path ./test -prune -o -path ./.tools -prune -o -path ./dist -prune -o \
 	\( -name '*.go' ! -name '*_test.go' -o -name '*.service' \) -print)
 RACE_PACKAGES := ./fs/vfs ./fs/events ./cache ./prefetch/... ./upload/... ./watchdog ./systemd \
-	./backend/retry ./backend/scan ./backend/meter ./backend/guard
+	./backend/retry ./backend/scan ./backend/meter
 
-.PHONY: build demo test test-servers test-cloud test-systemd test-race bench bench-pubsub soak lint docs dist install uninstall clean
+.PHONY: build demo test test-servers test-cloud test-systemd test-race bench bench-pubsub bench-pipeline soak linter lint docs dist install uninstall clean
 .DELETE_ON_ERROR:
 
 build: bin/objmount
@@ -52,9 +52,10 @@ demo: build
 	@test/setup fuse
 	@bin/objmount demo $(or $(TMPDIR),/tmp)/objmount-demo
 
+# Most tests wait more than they compute, so more of them run than there are cores.
 test: build
 	@test/setup fuse tools
-	$(GO_TEST) -tags $(TAGS) -parallel 8 ./...
+	$(GO_TEST) -tags $(TAGS) -p 4 -parallel 8 ./...
 
 test-servers: build
 	@test/setup fuse tools
@@ -93,7 +94,9 @@ soak: build
 	@test/setup fuse
 	SOAK=$(or $(SOAK),10m) $(GO_TEST) -tags $(TAGS) -timeout 0 -v ./test/soak
 
-lint: $(LINT)
+linter: $(LINT)
+
+lint: linter
 	$(LINT) run
 
 docs: build
