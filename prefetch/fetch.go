@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"runtime"
 	"slices"
 	"time"
 
@@ -110,11 +111,21 @@ func (o *object) start(s span, why urgency) {
 	ctx, f.cancel = context.WithCancel(e.ctx)
 	e.fetches.Go(func() {
 		defer f.cancel()
+		growStack()
 		f.finish(f.run(ctx))
 		if o.usesDisk() {
 			f.saveToDisk()
 		}
 	})
+}
+
+// growStack makes room for an SDK's calls while the stack is still cheap to move.
+// Growing it on the way down takes a sixth of a small download's CPU time.
+//
+//go:noinline
+func growStack() {
+	var room [40 * kib]byte
+	runtime.KeepAlive(&room)
 }
 
 // promote lets a queued fetch go at once.

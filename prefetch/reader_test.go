@@ -210,3 +210,16 @@ func TestDemandTakesMemoryFromSpeculation(t *testing.T) {
 		}), 2)
 	})
 }
+
+func TestAnOpenOutlastsTheEvictionOfItsFirstDownload(t *testing.T) {
+	scenario(t, Options{}, func(f *fixture) {
+		obj := f.put("k", 4*mib)
+		go func() {
+			time.Sleep(roundTrip / 2)
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			f.evict(0)
+		}()
+		f.readAll(obj)
+	})
+}

@@ -11,6 +11,8 @@ const (
 	confirmingFiles = 3
 	// maxStride is the most workers that may share a list, each taking every nth file.
 	maxStride = 64
+	// While a long run goes as foreseen, its other orders are tested only now and then.
+	recheckEvery = 16
 
 	// A wasted file takes this many useful ones to pay for.
 	wasteCost = 10
@@ -116,8 +118,10 @@ func (f *files) hit(g *guess) {
 		f.debt -= wasteCost
 	}
 	f.debt = max(0, f.debt-1)
-	orders := f.fitting(r, g.key)
-	i := slices.Index(r.queue, g)
+	orders, i := r.orders, slices.Index(r.queue, g)
+	if i != 0 || r.length < recheckEvery || r.length%recheckEvery == 0 {
+		orders = f.fitting(r, g.key)
+	}
 	if i < 0 {
 		delete(r.parked, g)
 	} else {

@@ -85,7 +85,7 @@ func (w *walk) leadsTo(prefix, top string, now time.Time) bool {
 	switch {
 	case prefix == w.at:
 		return gap <= maxWalkGap
-	case prefix == top, gap > forgetAfter, gap > maxWalkGap && !w.confirmed():
+	case prefix == top, gap > forgetAfter, gap > maxWalkGap && (!w.confirmed() || w.visited.has(prefix)):
 		return false
 	case strings.HasPrefix(prefix, w.root):
 		// Only a folder that the walk has seen a parent of, or a sibling.

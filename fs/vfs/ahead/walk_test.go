@@ -41,6 +41,12 @@ func TestAWalkTakesFewRoundTripsAndFewerRequests(t *testing.T) {
 			}
 		})
 	})
+	scenario(t, "a part again, after the TTL", func(m *mount) {
+		m.grow("lake/", 8, 3, 20)
+		m.find("lake/", 9, asListed)
+		time.Sleep(6 * time.Second)
+		m.costs(10, mem.List, 30, func() { m.find("lake/d3/", 9, asListed) })
+	})
 	scenario(t, "one wide folder", func(m *mount) {
 		m.put("days/%04d/part", 900, 1)
 		m.costs(20, mem.List, 30, func() { m.find("days/", 9, asListed) })
