@@ -12,6 +12,8 @@ import (
 const (
 	// longRun is the time past which a run waits on the network so much that one is enough.
 	longRun = 5 * time.Second
+	// longOwnRun is less, since a run among other mounters can only be to objmount's disadvantage.
+	longOwnRun = 3 * time.Second
 	// leastCutoff is the time that every peer gets, however far behind.
 	leastCutoff = 3 * time.Second
 )
@@ -141,7 +143,13 @@ func (r *race) worthRepeating() []mounter {
 	near := r.bestPeer()*3/2 + 300*time.Millisecond
 	return slices.DeleteFunc(slices.Clone(r.mounters), func(m mounter) bool {
 		runs := r.done[m.name]
-		last := runs[len(runs)-1]
-		return !last.finished() || !r.full && (runs[0].Stored > longRun || !ours(m.name) && runs[0].Stored > near)
+		most := min(longRun, near)
+		if ours(m.name) {
+			most = longRun
+			if runs[0].Together {
+				most = longOwnRun
+			}
+		}
+		return !runs[len(runs)-1].finished() || !r.full && runs[0].Stored > most
 	})
 }
