@@ -193,3 +193,28 @@ func TestAnArchivedObjectFailsAtOnceWithTheReasonLogged(t *testing.T) {
 		}
 	}
 }
+
+func TestTheDiskCacheOutlivesARemountButNeverServesOldOrDamagedBytes(t *testing.T) {
+	harness.EachCloud(t, func(t *testing.T, s *harness.Store) {
+		old, fresh, cache := large[:3*mib], large[1:][:3*mib], t.TempDir()
+		s.Bucket.Add("f", old)
+		m := s.Mount(t, "--disk-cache=64MiB", "--disk-cache-dir", cache)
+		wantFile(t, m.Path("f"), old)
+		m.Remount()
+		s.TakeCounts()
+		wantFile(t, m.Path("f"), old)
+		if again := s.TakeCounts().BytesDown; again > kib {
+			t.Errorf("%d bytes were downloaded again", again)
+		}
+
+		s.Bucket.Add("f", fresh)
+		m.Remount()
+		wantFile(t, m.Path("f"), fresh)
+
+		must(t, m.Stop())
+		_, err := harness.Sh(cache, `find . -type f -size +64k | grep . | while read -r f; do echo damage | dd of="$f" bs=1 seek=50000 conv=notrunc; done`)
+		must(t, err)
+		m.Start()
+		wantFile(t, m.Path("f"), fresh)
+	})
+}
