@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/signal"
 	"runtime/debug"
 	"slices"
@@ -100,12 +101,16 @@ func (m *mount) serve(ctx context.Context) error {
 // untilNextSignal returns a context that a further SIGINT or SIGTERM ends.
 func untilNextSignal() (context.Context, func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	time.AfterFunc(echoTime, func() {
-		signalled, stop := signal.NotifyContext(ctx, endSignals...)
-		<-signalled.Done()
-		stop()
-		cancel()
-	})
+	signals, began := make(chan os.Signal, 1), time.Now()
+	signal.Notify(signals, endSignals...)
+	context.AfterFunc(ctx, func() { signal.Stop(signals) })
+	go func() {
+		for range signals {
+			if time.Since(began) > echoTime {
+				cancel()
+			}
+		}
+	}()
 	return ctx, cancel
 }
 

@@ -74,10 +74,12 @@ func TestASignalFinishesUploadsAndUnmountsEvenWhileBusy(t *testing.T) {
 func TestASecondSignalEndsAtOnceAndTheNextMountFinishes(t *testing.T) {
 	sh, s := start(t)
 	s.SetHook(failChanges)
-	sh.Says(`objmount --foreground --write-back --max-attempts 0 $STORE /mnt/data & pid=$!
+	sh.Says(`objmount --foreground --write-back --max-attempts 0 $STORE /mnt/data 2>log & pid=$!
 		until test -e /mnt/data/hello.txt; do kill -0 $pid; sleep 0.05; done
 		echo last >/mnt/data/last
-		while kill -TERM $pid; do sleep 0.7; done; wait $pid`, 75, "the next mount finishes")
+		kill -TERM $pid; until grep -q 'second signal' log; do sleep 0.05; done
+		sleep 0.6; kill -TERM $pid; wait $pid`, 75)
+	sh.Says("cat log", 0, "the next mount finishes")
 	sh.WantNothingLeft()
 	s.SetHook(nil)
 	sh.Run("objmount $STORE /mnt/data; objmount unmount /mnt/data")
