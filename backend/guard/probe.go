@@ -90,6 +90,7 @@ func (g *Guard) learn() {
 		_ = g.sweep() // Close tries again, and reports
 	}()
 	if backend.Retryable(err) || err != nil && ctx.Err() != nil {
+		g.Log.Debug("the probe of conditions got no answer", zap.Error(err))
 		g.nextProbe = time.Now().Add(probeAgain)
 		return
 	}

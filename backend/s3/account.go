@@ -120,7 +120,7 @@ func (o Options) open() (*sdk.Client, error) {
 		endpoint = u.String()
 	}
 	return sdk.NewFromConfig(cfg, func(s *sdk.Options) {
-		s.HTTPClient = client
+		s.HTTPClient = wary{client}
 		s.AppID = transport.UserAgent
 		s.BaseEndpoint = transport.Optional(endpoint)
 		s.UsePathStyle = o.Addressing == AddressPath || o.Addressing != AddressVirtual && !amazon(endpoint)

@@ -50,6 +50,19 @@ func call[In, Out any](ctx context.Context, b *bucket, key string,
 	}
 }
 
+// wary gives up a connection on which a write failed its condition. MinIO closes
+// it unannounced, which would fail whichever request took it next.
+type wary struct{ *http.Client }
+
+func (c wary) Do(r *http.Request) (*http.Response, error) {
+	response, err := c.Client.Do(r)
+	if err == nil && response.StatusCode == http.StatusPreconditionFailed && r.Method == http.MethodPut {
+		_ = response.Body.Close() // unread, which ends the connection; the status says it all
+		response.Body = http.NoBody
+	}
+	return response, err
+}
+
 // unsignedPayload keeps the SDK from hashing a body that has its own checksum.
 func unsignedPayload(o *sdk.Options) {
 	o.APIOptions = append(o.APIOptions, v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)

@@ -3,9 +3,11 @@
 package servers
 
 import (
+	"fmt"
 	"testing"
 
 	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/objmount/objmount/backend/backendtest"
 	"github.com/objmount/objmount/backend/guard"
@@ -58,4 +60,21 @@ func TestConformance(t *testing.T) {
 		}
 		backendtest.Run(t, b, backendtest.Options{Except: shortcomings[name]})
 	})
+}
+
+func TestTheProbeFindsWhatMinIOIgnoresAndLeavesNothing(t *testing.T) {
+	t.Parallel()
+	s := startMinIO(t)
+	for i := range 10 {
+		core, logs := observer.New(zap.InfoLevel)
+		g := guard.New(s.account.Bucket(bucketName), guard.Options{Scratch: fmt.Sprint("p/", i, "/"), Note: t.TempDir() + "/probing", Log: zap.New(core)})
+		must(t, g.Delete(t.Context(), "absent", "version"))
+		must(t, g.Close())
+		if logs.Len() != 1 || logs.FilterField(zap.String("ignored on", "overwrite, copy, delete")).Len() != 1 {
+			t.Errorf("logged %v", logs.All())
+		}
+	}
+	if keys, err := s.other.keys(); len(keys) > 0 || err != nil {
+		t.Errorf("the bucket holds %q (%v)", keys, err)
+	}
 }
