@@ -149,7 +149,7 @@ func (e *Engine) sweep(idle time.Duration) {
 			}
 		}
 		o.dropIf(o.whole(), func(p *piece) bool {
-			return p.touched.Before(cutoff) && !slices.ContainsFunc(wanted, p.overlaps)
+			return p.touched.Before(cutoff) && p.fetch.awaited == 0 && !slices.ContainsFunc(wanted, p.overlaps)
 		})
 	}
 }

@@ -44,6 +44,7 @@ type fetch struct {
 	hurried   bool
 	answered  chan struct{} // closed when the first bytes are on their way, or on failure
 	refusal   error         // the failure, if it came instead of an answer
+	awaited   int           // by that many opens
 	abandoned bool
 }
 

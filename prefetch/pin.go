@@ -137,6 +137,8 @@ func (o *object) fetchOpening() *fetch {
 // awaitAnswer also returns nil for a fetch that lost its memory to a read, and so has no answer.
 func (e *Engine) awaitAnswer(ctx context.Context, f *fetch) error {
 	if !f.isAnswered() {
+		f.awaited++
+		defer func() { f.awaited-- }()
 		if err := e.await(ctx, f.answered); err != nil {
 			return err
 		}

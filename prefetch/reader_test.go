@@ -223,3 +223,11 @@ func TestAnOpenOutlastsTheEvictionOfItsFirstDownload(t *testing.T) {
 		f.readAll(obj)
 	})
 }
+
+func TestAnOpenKeepsItsRequestHoweverLongTheStoreTakes(t *testing.T) {
+	scenario(t, Options{}, func(f *fixture) {
+		f.store.SetHooks(mem.Hooks{Before: func(ctx context.Context, _ mem.Call) error { return sleep(ctx, 3*idleAfter) }})
+		f.readAll(f.put("k", 1000))
+		f.atMost("requests", f.requests(), 1)
+	})
+}
