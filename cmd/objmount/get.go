@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"runtime/debug"
 
 	"github.com/objmount/objmount/backend"
 	"github.com/objmount/objmount/cmd/objmount/get"
@@ -73,10 +75,20 @@ func runGet(ctx context.Context, a *app, args []string) error {
 	}
 	if err == nil {
 		job.Decompress, job.Codec, job.DecompressLimit = o.decoding.wanted(), o.decoding.codec, o.decoding.limit
+		spareCollector(job.Len())
 		err = runJob(ctx, job, o.selection.json)
 		o.selection.sayIfLimited(limited)
 	}
 	return cmp.Or(err, engine.Close())
+}
+
+// spareCollector trades memory for time where few objects keep the heap small:
+// every request leaves garbage, and collecting it is a sixth of a small download.
+func spareCollector(objects int) {
+	const few, percent = 50_000, 400
+	if objects <= few && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(percent)
+	}
 }
 
 func (a *app) addSelected(ctx context.Context, job *get.Job, text string) (limited bool, err error) {

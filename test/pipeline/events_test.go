@@ -59,6 +59,8 @@ func TestFsyncStoresABatchWhichTheMountThenShows(t *testing.T) {
 		sh.prints(`ls $M; test ! -e $M/ev
 			printf '%s\n' '{"id":1,"v":"old"}' '{"id":2,"v":"a,b"}' '{"id":1,"v":"new"}' >>$M/.events/t
 			sync $M/.events/t
+			objmount ls $B/ev/ | grep -q csv.gz
+			until test -e $M/ev; do sleep 0.01; done # the kernel forgets a missing name a moment later
 			zcat $M/ev/*/*/t_*_1.csv.gz`, `id,v 2,"a,b" 1,new`)
 		key := s.Keys()[0]
 		millis, _ := strconv.ParseInt(batchStart.FindStringSubmatch(key)[1], 10, 64)

@@ -32,7 +32,8 @@ type Options struct {
 	DecompressLimit int64
 
 	BlockSize int64 // of the largest request
-	Engine    *prefetch.Engine
+	// Engine reads ahead for what has to be read in order: by a decoder, or for an MD5.
+	Engine *prefetch.Engine
 	// Report hears of every object once, from one goroutine at a time.
 	Report func(Result)
 }
@@ -114,6 +115,9 @@ func (j *Job) AddObject(b backend.Backend, obj backend.Object) {
 func (j *Job) AddEntry(b backend.Backend, e view.Entry) {
 	j.items = append(j.items, &item{bucket: b, key: e.Key, version: e.Version, size: e.Size, modified: e.Modified})
 }
+
+// Len is the number of objects.
+func (j *Job) Len() int { return len(j.items) }
 
 // Progress is how far a job has come. The totals are zero until downloads begin.
 type Progress struct{ Files, TotalFiles, Bytes, TotalBytes int64 }
