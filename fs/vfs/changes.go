@@ -7,6 +7,7 @@ import (
 	"github.com/objmount/objmount/backend"
 	"github.com/objmount/objmount/backend/posix"
 	"github.com/objmount/objmount/cache"
+	"github.com/objmount/objmount/upload"
 )
 
 // stored, removed and failed hear from upload, and take fs.mu themselves. It makes
@@ -19,6 +20,11 @@ func (fs *FS) stored(obj backend.Object) {
 	e, ino := cache.EntryOf(prefix, obj, obj.Complete || fs.traits.ListsMetadata), uint64(0)
 	if n := fs.nodeAt(obj.Key); n != nil && n.entry.Kind == e.Kind {
 		n.adopt(e)
+		if n.folder != nil { // whose new entries inherit from it with no lookup
+			if later, presence := fs.store.Pending(obj.Key); presence == upload.Present && later.Meta != nil {
+				n.follow(entryOf(later))
+			}
+		}
 		n.doubted, ino = false, n.entry.Ino
 	}
 	fs.cache.Stored(obj, ino)

@@ -179,3 +179,28 @@ func BenchmarkNewsOfABusyFolder(b *testing.B) {
 		})
 	}
 }
+
+func TestAnEarlierWriteDoesNotUndoAFoldersPendingMode(t *testing.T) {
+	bucket := mem.New(mem.GCS())
+	c := mount(t, bucket, writeBack)
+	reached, proceed := make(chan struct{}, 2), make(chan struct{})
+	defer close(proceed)
+	bucket.SetHooks(mem.Hooks{Before: func(_ context.Context, call mem.Call) error {
+		if call.Key == "shared/" && (call.Method == mem.Put || call.Method == mem.Update) {
+			reached <- struct{}{}
+			<-proceed
+		}
+		return nil
+	}})
+	must(t, c.mkdir("shared"))
+	<-reached
+	must(t, c.set("shared", node.Change{Mode: new(uint32(0o2775))}))
+	shared, err := c.find("shared")
+	must(t, err)
+	proceed <- struct{}{}
+	<-reached
+	inner, attr, err := shared.Mkdir(background, "inner", node.Creator{Mode: 0o755})
+	must(t, err)
+	c.hold(inner)
+	want(t, "the inherited bit", attr.Mode&syscall.S_ISGID, syscall.S_ISGID)
+}
