@@ -56,7 +56,7 @@ type watch struct {
 	action string
 	url    func(key string) string
 	key    string
-	period time.Duration // until the first report
+	period time.Duration           // until the first report
 	abort  context.CancelCauseFunc // nil for a write
 
 	mu      sync.Mutex

@@ -182,7 +182,8 @@ func (m *machine) up() bool { return m.life.Load()%2 == 0 }
 func (s *soak) finish() {
 	for _, m := range s.machines {
 		if said, err := m.Unmount(); err != nil {
-			s.Logf("%s ended with %v: %.2000s", m.name, err, said)
+			// A change that was resumed after a kill may have lost a race. The audit judges that.
+			s.Logf("%s ended with %v: %.300s", m.name, err, said)
 			m.Start()
 			if said, err := m.Unmount(); err != nil {
 				s.Errorf("%s has failed again, with %v: %.2000s", m.name, err, said)
