@@ -173,6 +173,31 @@ func TestAFileThatWasOpenIsKeptAndNotPublished(t *testing.T) {
 	})
 }
 
+func TestAKeptEditSaysThatItIsNotTheWholeFile(t *testing.T) {
+	onCloud(t, mem.S3(), Options{}, func(t *testing.T, w *world) {
+		for _, key := range []string{"refused", "open", "rewritten"} {
+			w.bucket.Set(key, []byte("old"))
+			f := w.open(key)
+			if key == "rewritten" {
+				w.ok(f.Truncate(0))
+			}
+			w.ok(f.WriteAt(bg, []byte("new"), f.Info().Size))
+			if key == "refused" {
+				f.Release()
+			}
+		}
+		w.restart()
+		w.keeps("refused", []byte("\x00\x00\x00new"))
+		w.keeps("open", []byte("\x00\x00\x00new"))
+		w.keeps("rewritten", []byte("new"))
+		for _, k := range w.Stats().Kept {
+			if strings.HasSuffix(k.Reason, partialWarning) == (k.Key == "rewritten") {
+				t.Errorf("%s: %s", k.Key, k.Reason)
+			}
+		}
+	})
+}
+
 func TestRecoveryCleansUpOnlyItsOwn(t *testing.T) {
 	eachCloud(t, Options{Prefix: "p"}, func(t *testing.T, w *world) {
 		const theirs = "p/.objmount/another-mount/00001"

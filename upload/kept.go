@@ -25,6 +25,9 @@ type Kept struct {
 	Time   time.Time `json:"time"`
 }
 
+// partialWarning stops a user from publishing a kept edit as if it were the whole file.
+const partialWarning = "; this is not the whole file: it has holes for the bytes that the bucket had"
+
 // keptNote is the file beside a kept file's folder.
 type keptNote struct {
 	Kept
@@ -62,7 +65,9 @@ func (f *File) keep(cause error) string {
 	if len(local) == 0 {
 		return ""
 	}
-	if !partial {
+	if partial {
+		note.Reason += partialWarning
+	} else {
 		note.Written = nil
 	}
 	// The spool itself can be the kept file, unless a commit needs bytes past the end.
@@ -127,7 +132,7 @@ func (s *Store) saveKept(note keptNote, write func(path string) error) error {
 	// On a full disk the bytes matter more than the note, and the log has its text.
 	noteErr := os.WriteFile(folder+".json", append(text, '\n'), 0o600)
 	s.log.Error("a file was not published, and what was written to it is kept", zap.String("url", s.bucket.URL(note.Key)),
-		zap.String("kept", note.Path), zap.Bool("partial", note.Written != nil), zap.String("reason", note.Reason), zap.Error(noteErr))
+		zap.String("kept", note.Path), zap.String("reason", note.Reason), zap.Error(noteErr))
 	return nil
 }
 
@@ -141,6 +146,9 @@ func (s *Store) keepOrphan(name string, state spoolState, damaged bool) error {
 	reason := "it was still open when the mount stopped"
 	if damaged {
 		reason = "the journal was damaged"
+	}
+	if state.Partial {
+		reason += partialWarning
 	}
 	note := keptNote{Kept: s.newKept(cmp.Or(state.Key, name), info.Size(), reason)}
 	// A link, since a change may need the earlier bytes.

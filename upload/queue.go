@@ -38,6 +38,7 @@ type change struct {
 	doubtful     bool // may have been made already
 	recovered    bool // its spools are from an earlier process, and unchecked
 	cache        bool // the file stays open, so remember its bytes
+	warned       bool // the log has said that it met an outage
 	settled      bool
 	since        time.Time // when it, or the first that it replaced, was queued
 	timer        *time.Timer
@@ -257,8 +258,10 @@ func (s *Store) attempt(c *change) (again bool) {
 		s.fail(c, err)
 		return false
 	}
-	s.log.Warn("a change is safe in the state folder, and will be tried again", zap.String("url", s.bucket.URL(c.slot.key)), zap.Error(err))
-	c.doubtful = true
+	if !c.warned {
+		s.log.Warn("a change is safe in the state folder, and will be tried again", zap.String("url", s.bucket.URL(c.slot.key)), zap.Error(err))
+	}
+	c.doubtful, c.warned = true, true
 	select {
 	case <-c.wake:
 	default:

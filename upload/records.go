@@ -22,6 +22,8 @@ type spoolState struct {
 	Key    string
 	Open   bool  `json:",omitempty"`
 	Sealed []run `json:",omitempty"`
+	// Partial says that an open file has other bytes, which are not in this spool.
+	Partial bool `json:",omitempty"`
 }
 
 type changeState struct {
@@ -102,7 +104,9 @@ func (t *transfer) partRecord(number int) string {
 }
 
 func (f *File) recordSpool(p *spool) {
-	f.s.journal.Set(spoolRecords+p.name, spoolState{Key: f.key, Open: p.open && !f.unlinked, Sealed: p.sealed})
+	state := spoolState{Key: f.key, Open: p.open && !f.unlinked, Sealed: p.sealed}
+	state.Partial = state.Open && slices.ContainsFunc(f.content.all(), func(e extent) bool { return e.src != nil && e.src != p })
+	f.s.journal.Set(spoolRecords+p.name, state)
 }
 
 func (s *Store) record(changes ...*change) {

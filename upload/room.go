@@ -124,6 +124,9 @@ func (f *File) dropStoredParts() error {
 			}
 		}
 	}
+	if len(freed) > 0 && f.spool != nil {
+		f.recordSpool(f.spool) // it is partial now
+	}
 	s.unlock()
 	defer s.mu.Lock()
 	for _, e := range freed {
