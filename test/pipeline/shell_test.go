@@ -31,6 +31,9 @@ func newShell(t testing.TB, s *harness.Store, keys ...string) *shell {
 	for _, key := range keys {
 		s.Bucket.Add(key, []byte(key+"\n"))
 	}
+	if _, counts := t.(*testing.T); counts { // on a busy machine, hedges would add to the requests
+		s.Env = append(s.Env, "OBJMOUNT_HEDGE=false")
+	}
 	env := slices.Concat(s.Env, []string{
 		"BINARY=" + harness.Binary(t), "B=" + s.Source, "HOME=" + t.TempDir(), "OBJMOUNT_ENDPOINT=" + s.Flags[1],
 	})
