@@ -108,10 +108,9 @@ func TestALargeOpenFileOutlivesItsName(t *testing.T) {
 		if _, err := reader.ReadAt(end, 39*mib); err != nil || !slices.Equal(end, large[39*mib:]) {
 			t.Errorf("the unlinked file's end is wrong (%v)", err)
 		}
-		must(t, reader.Close(), m.Stop())
-		if left := s.Temporaries(); len(left) > 0 {
-			t.Errorf("left behind: %q", left)
-		}
+		must(t, reader.Close())
+		// The kernel tells of a last close later, and never if the folder is unmounted first.
+		harness.Eventually(t, "no temporary object is left", func() bool { return len(s.Temporaries()) == 0 })
 	})
 }
 
