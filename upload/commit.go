@@ -16,13 +16,20 @@ const maxSpools = 32
 
 // Commit is the last close. It returns once the bucket has the file or, with
 // WriteBack, once the journal has. ctx ends only the wait.
-func (f *File) Commit(ctx context.Context) error {
-	c, err := f.seal()
+func (f *File) Commit(ctx context.Context) error { return f.commit(ctx, false) }
+
+// Retouch is Commit for a file that was stored a moment ago. rsync and editors give
+// a temporary file its attributes one by one, and then rename it. So under such a
+// name, a change of metadata alone is journaled, and waits briefly to go with the next.
+func (f *File) Retouch(ctx context.Context) error { return f.commit(ctx, true) }
+
+func (f *File) commit(ctx context.Context, retouch bool) error {
+	c, err := f.seal(retouch)
 	if err != nil {
 		f.s.unlock()
 		return err
 	}
-	if len(f.spools) > maxSpools {
+	if len(f.spools) > maxSpools || !retouch && !f.s.options.WriteBack {
 		return f.s.wait(ctx, c)
 	}
 	return f.s.finish(ctx, c)
@@ -30,7 +37,7 @@ func (f *File) Commit(ctx context.Context) error {
 
 // Sync is Commit that always waits for the bucket.
 func (f *File) Sync(ctx context.Context) error {
-	c, err := f.seal()
+	c, err := f.seal(false)
 	if err != nil {
 		f.s.unlock()
 		return err
@@ -52,7 +59,7 @@ func (f *File) Publish() {
 	if idle {
 		return
 	}
-	c, err := f.seal()
+	c, err := f.seal(false)
 	defer s.unlock()
 	if err != nil {
 		s.failLate(f.key, err)
@@ -62,7 +69,7 @@ func (f *File) Publish() {
 
 // seal queues what was changed since the last commit, and returns the file's
 // last queued change, if any. It returns with the lock held.
-func (f *File) seal() (*change, error) {
+func (f *File) seal(retouch bool) (*change, error) {
 	s := f.s
 	f.io.Lock()
 	defer f.io.Unlock()
@@ -83,7 +90,7 @@ func (f *File) seal() (*change, error) {
 	case f.err != nil:
 		return nil, f.err
 	case f.dirty:
-		f.queue(digests)
+		f.queue(digests, retouch && !f.edited && len(digests) == 0 && looksTemporary(f.key))
 	}
 	if len(f.changes) == 0 {
 		return nil, nil
@@ -111,7 +118,7 @@ func (f *File) digestSpools() map[*spool][]run {
 	return digests
 }
 
-func (f *File) queue(digests map[*spool][]run) {
+func (f *File) queue(digests map[*spool][]run, lingers bool) {
 	s := f.s
 	for _, p := range f.spools {
 		if runs := digests[p]; len(runs) > 0 {
@@ -125,6 +132,7 @@ func (f *File) queue(digests map[*spool][]run) {
 	f.sealed = &revision{content: f.content.clone(), meta: f.meta}
 	f.dirty, f.edited, f.refused, f.unsealed = false, false, nil, 0
 	c := s.submit(f.slot, f, f.sealed)
+	c.lingers = lingers
 	if t := f.transfer; t != nil {
 		f.transfer, c.token = nil, t.token
 		t.seal(c)

@@ -15,6 +15,9 @@ const (
 	longestHold = 5 * time.Second
 )
 
+// retouchHold is the wait of Retouch without write-back.
+const retouchHold = 100 * time.Millisecond
+
 func holdFor(key string) time.Duration {
 	if looksTemporary(key) {
 		return temporaryHold

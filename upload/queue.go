@@ -34,6 +34,7 @@ type change struct {
 	undo       func()    // restores the mount's view, if the caller hears of a failure
 
 	acknowledged bool // no caller will hear of a failure
+	lingers      bool // see Retouch
 	pinned       bool // may no longer be merged away
 	doubtful     bool // may have been made already
 	recovered    bool // its spools are from an earlier process, and unchecked
@@ -166,11 +167,15 @@ func (s *Store) withdraw(at *slot) *change {
 // schedule journals c, and starts it now or once its hold is over.
 func (s *Store) schedule(c *change) {
 	s.record(c)
-	if !s.options.WriteBack || c.pinned || c.file == nil || c.transfer != nil {
+	if !s.options.WriteBack && !c.lingers || c.pinned || c.file == nil || c.transfer != nil {
 		s.begin(c)
 		return
 	}
-	c.timer = s.after(min(holdFor(c.slot.key), longestHold-time.Since(c.since)), func() { s.ripen(c) })
+	hold := retouchHold
+	if s.options.WriteBack {
+		hold = holdFor(c.slot.key)
+	}
+	c.timer = s.after(min(hold, longestHold-time.Since(c.since)), func() { s.ripen(c) })
 }
 
 // ripen ends a hold. While an earlier change of the key is under way, c cannot
@@ -336,7 +341,8 @@ func (s *Store) backlogged() bool {
 
 // finish releases the lock, and returns once the changes are as safe as the mount promises.
 func (s *Store) finish(ctx context.Context, changes ...*change) error {
-	if !s.options.WriteBack || !s.flush() {
+	lingers := len(changes) == 1 && changes[0] != nil && changes[0].lingers
+	if !s.options.WriteBack && !lingers || !s.flush() {
 		return s.wait(ctx, changes...)
 	}
 	s.acknowledge(changes...)

@@ -120,6 +120,9 @@ func (n *inode) commitUnlessWriting(ctx context.Context, file *upload.File) erro
 		n.open.unowned = true
 		return nil
 	}
+	if time.Since(n.changed) < justWritten {
+		return n.commit(ctx, file, file.Retouch)
+	}
 	return n.commit(ctx, file, file.Commit)
 }
 

@@ -75,6 +75,29 @@ func TestAFileAndItsAttributesAreOneRequest(t *testing.T) {
 	})
 }
 
+func TestOnlyATemporaryFilesAttributesWaitForItsRename(t *testing.T) {
+	eachCloud(t, func(t *testing.T, bucket *mem.Bucket) {
+		synctest.Test(t, func(t *testing.T) {
+			c := mount(t, bucket)
+			retouch := func(name string) int {
+				c.write(name, "text")
+				bucket.ResetCounts()
+				must(t, errors.Join(c.set(name, node.Change{Mtime: new(time.Unix(1000, 0))}), c.set(name, node.Change{Mode: new(uint32(0o600))})))
+				return bucket.Count(mem.Update)
+			}
+			want(t, "the updates of an ordinary file", retouch("plain"), 2)
+			want(t, "the updates of a temporary file", retouch(".left"), 0)
+			time.Sleep(time.Second)
+			want(t, "its updates a moment later", bucket.Count(mem.Update), 1)
+			retouch(".f.Xa3")
+			must(t, c.rename(".f.Xa3", "f"))
+			want(t, "the writes with a rename", bucket.Count(mem.Update, mem.Copy, mem.Move, mem.Put), 1)
+			attr := mount(t, bucket).attr("f")
+			want(t, "what another mount shows", fmt.Sprintf("%o %d", attr.Mode, attr.Mtime.Unix()), "100600 1000")
+		})
+	})
+}
+
 func TestAChangeOfBytesDatesAFileAndNothingElseDoes(t *testing.T) {
 	eachCloud(t, func(t *testing.T, bucket *mem.Bucket) {
 		synctest.Test(t, func(t *testing.T) {
