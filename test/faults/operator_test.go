@@ -21,18 +21,19 @@ var writeBack = append([]string{"--write-back"}, untimed...)
 
 func TestStatusCountsWhatTheStoreBills(t *testing.T) {
 	onEachCloud(t, map[string]string{"d/f": "text"}, []string{"--hedge=false", "--cache-ttl", "1h"}, func(s *site) {
-		s.Sh("echo first >first") // which tries out the store
-		before := s.report()
-		s.store.TakeRequests()
-		s.Sh("ls -l d; cat d/f; echo hello >d/new; mv d/new d/moved; rm d/f")
-		harness.Eventually(s.T, "the mount is idle", func() bool { return len(s.report().Transfers) == 0 })
-		r := s.report()
+		s.Sh("ls -l d; cat d/f")
+		var r status.Report
 		total := func(q meter.Requests) int { return int(q.Read + q.List + q.Write + q.Delete) }
-		if got, want := total(r.Requests)-total(before.Requests), s.store.TakeRequests(); got != len(want) {
-			s.Errorf("counted %d requests, from %+v to %+v; the store got %+v", got, before.Requests, r.Requests, want)
-		}
+		// A mount's first write has it try out the store in the background.
+		harness.Eventually(s.T, "status and the store count a round of changes alike", func() bool {
+			before := total(s.report().Requests)
+			s.store.TakeRequests()
+			s.Sh("echo hello >d/new; mv d/new d/moved; rm d/moved")
+			r = s.report()
+			return total(r.Requests)-before == len(s.store.TakeRequests())
+		})
 		if r.Source != s.store.Source || r.PID != s.PID() || r.StateDir != s.StateDir || r.Health != meter.OK ||
-			r.Downloaded-before.Downloaded != 4 || r.Uploaded-before.Uploaded != 6 || r.Cache.Hits == 0 {
+			r.Downloaded != 4 || r.Uploaded < 6 || r.Cache.Hits == 0 {
 			s.Errorf("%+v", r)
 		}
 		all, _ := s.objmount("status")
