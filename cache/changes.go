@@ -135,6 +135,14 @@ func (c *Cache) Removed(key string) {
 
 // AddedFolder records that this mount has just made a folder, which is thus empty.
 func (c *Cache) AddedFolder(prefix string) {
+	// With write-back, an entry may be stored ahead of the marker, and must find its folder known.
+	outside, name := Split(prefix)
+	above := c.changing(outside, true)
+	above.locked(func() {
+		if above.newest(name).Kind != Subfolder {
+			above.setOwn(Entry{Name: name, Kind: Subfolder, Ino: c.NextIno()}, c.now())
+		}
+	})
 	f := c.changing(prefix, true)
 	f.locked(func() {
 		if f.current(f.horizon()) == nil && len(f.singles) == 0 {

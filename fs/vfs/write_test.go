@@ -221,6 +221,25 @@ func TestWriteBackShowsARemovedTreeAsGone(t *testing.T) {
 	})
 }
 
+func TestAFileStoredAheadOfItsFoldersMarkerCostsNoLookup(t *testing.T) {
+	bucket, resume := mem.New(mem.GCS()), make(chan struct{})
+	c := mount(t, bucket, writeBack)
+	bucket.SetHooks(mem.Hooks{Before: func(_ context.Context, call mem.Call) error {
+		if call.Key == "d/" {
+			<-resume
+		}
+		return nil
+	}})
+	must(t, c.mkdir("d"))
+	f := c.open("d/f", create)
+	must(t, errors.Join(f.Sync(background), f.close()))
+	close(resume)
+	must(t, c.Drain(background))
+	bucket.ResetCounts()
+	c.attr("d/f")
+	want(t, "the requests", bucket.Count(), 0)
+}
+
 func TestExtendedAttributes(t *testing.T) {
 	eachCloud(t, func(t *testing.T, bucket *mem.Bucket) {
 		c := mount(t, bucket, func(o *vfs.Options) { o.Prefix = "top/" })
