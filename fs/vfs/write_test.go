@@ -258,7 +258,7 @@ func TestExtendedAttributes(t *testing.T) {
 			must(t, c.on(name, func(n node.Node) error {
 				names, err := n.XattrNames(background)
 				value, _ := n.Xattr(background, "user.Name")
-				want(t, name, fmt.Sprint(names, value), "[user.Name] [0 0]")
+				want(t, name, fmt.Sprintf("%v %d", names, value), "[user.Name] [0 0]")
 				return err
 			}))
 		}
