@@ -265,6 +265,15 @@ func TestExtendedAttributes(t *testing.T) {
 	})
 }
 
+func TestAPrivateFileStaysPrivateUnderOtherDefaults(t *testing.T) {
+	bucket := mem.New(mem.S3())
+	c := mount(t, bucket, func(o *vfs.Options) { o.FileMode = 0o600 })
+	_, _, f, err := c.Root().Create(background, "secret", create, node.Creator{Mode: 0o600})
+	must(t, err)
+	must(t, file{Handle: f}.close())
+	want(t, "the mode on another mount", mount(t, bucket).attr("secret").Mode, syscall.S_IFREG|0o600)
+}
+
 func TestNewEntriesTakeASetgidFoldersGroup(t *testing.T) {
 	c := mount(t, mem.New(mem.S3()))
 	must(t, c.mkdir("d"))
