@@ -21,7 +21,7 @@ import (
 const (
 	maxTransfer   = 1 << 20 // of one READ or WRITE, and the most the kernel allows
 	maxBackground = 64      // read-ahead requests in flight
-	readAheadKiB  = 2048    // more is no faster, and a page fault in a mapping reads this much
+	readAheadKiB  = 4096
 )
 
 // Options describe a mount.
