@@ -126,6 +126,13 @@ func (s *State) Dir() string { return s.dir }
 // ID names this folder's temporary objects in the bucket.
 func (s *State) ID() string { return s.id }
 
+// Unfinished counts the changes that an earlier mount left for the next Store.
+func (s *State) Unfinished() int {
+	table, _, _ := journal.Read(s.path(journalFile)) // that Store reports what cannot be read
+	all, _ := decode(table)
+	return len(all.changes) + len(all.moves)
+}
+
 // Close unlocks the folder.
 func (s *State) Close() error { return s.lock.Close() }
 

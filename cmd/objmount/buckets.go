@@ -97,7 +97,11 @@ func (m *mount) startEngine() (err error) {
 
 func (m *mount) fileOptions(bucket backend.Backend, state *upload.State) vfs.Options {
 	o := m.mounting
-	if o.readOnly {
+	if o.readOnly && state != nil {
+		if n := state.Unfinished(); n > 0 {
+			m.log.Warn("an earlier mount left changes that are not in the bucket; mount without --read-only to finish them",
+				zap.Int("changes", n), zap.String("state", state.Dir()))
+		}
 		state = nil
 	}
 	return vfs.Options{

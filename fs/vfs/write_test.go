@@ -274,6 +274,18 @@ func TestAPrivateFileStaysPrivateUnderOtherDefaults(t *testing.T) {
 	want(t, "the mode on another mount", mount(t, bucket).attr("secret").Mode, syscall.S_IFREG|0o600)
 }
 
+func TestTheStateFolderCountsWhatACrashLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := mount(t, mem.New(mem.GCS()), writeBack)
+		c.write("f", "text")
+		c.stop()
+		want(t, "the changes left", c.options.State.Unfinished(), 1)
+		c.start()
+		c.remount()
+		want(t, "the changes left once they are stored", c.options.State.Unfinished(), 0)
+	})
+}
+
 func TestNewEntriesTakeASetgidFoldersGroup(t *testing.T) {
 	c := mount(t, mem.New(mem.S3()))
 	must(t, c.mkdir("d"))
