@@ -35,6 +35,7 @@ type change struct {
 
 	acknowledged bool // no caller will hear of a failure
 	lingers      bool // see Retouch
+	retouched    bool // a rename that took the place of one that lingered
 	pinned       bool // may no longer be merged away
 	doubtful     bool // may have been made already
 	recovered    bool // its spools are from an earlier process, and unchecked
@@ -89,30 +90,30 @@ func (s *Store) submit(at *slot, f *File, rev *revision) *change {
 			}
 		}
 	}
-	if f != nil {
+	s.enqueue(c)
+	return c
+}
+
+// enqueue puts c in its place, in this process or after a crash.
+func (s *Store) enqueue(c *change) {
+	at := c.slot
+	s.follow(c, at.changes)
+	if f := c.file; f != nil {
 		for _, o := range f.origins { // they may be about to move to a temporary object
 			if from, ok := s.slots.Get(o.object.Key); ok {
 				s.follow(c, from.changes)
 			}
 		}
+		s.follow(c, f.changes)
+		f.changes = append(f.changes, c)
 	} else if at.stored.Size == 0 && (s.traits.Cloud == backend.Azure || s.traits.Cloud == backend.GCS && strings.HasSuffix(at.key, "/")) {
 		// A hierarchical namespace refuses to delete a folder that is not empty.
 		for _, child := range s.under(strings.TrimSuffix(at.key, "/") + "/") {
 			s.follow(c, child.changes)
 		}
 	}
-	s.enqueue(c)
-	return c
-}
-
-func (s *Store) enqueue(c *change) {
-	s.follow(c, c.slot.changes)
-	c.slot.changes = append(c.slot.changes, c)
-	if f := c.file; f != nil {
-		s.follow(c, f.changes)
-		f.changes = append(f.changes, c)
-	}
-	if isSignal(c.slot.key) {
+	at.changes = append(at.changes, c)
+	if isSignal(at.key) {
 		c.pinned = true
 		if c.file != nil {
 			s.followAll(c)
@@ -217,13 +218,15 @@ func (s *Store) hurry(c *change, seen map[*change]bool) {
 
 func (s *Store) run(c *change) {
 	s.mu.Lock()
-	waits := c.waits
-	s.mu.Unlock()
-	for _, earlier := range waits {
+	for i := 0; i < len(c.waits); i++ { // which handOver may lengthen
+		earlier := c.waits[i]
+		s.mu.Unlock()
 		if s.await(s.ctx, earlier.done) != nil {
 			return
 		}
+		s.mu.Lock()
 	}
+	s.mu.Unlock()
 	for s.attempt(c) {
 		select {
 		case <-time.After(retryPause):

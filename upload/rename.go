@@ -56,7 +56,9 @@ func (f *File) rename(key string) (put, vacate *change, err error) {
 	}
 	if f.sealed != nil {
 		put = s.submit(to, f, f.sealed)
-		put.acknowledged = put.acknowledged || withdrawn != nil
+		// The caller hears if this fails, and the retouch then goes by itself after all.
+		put.retouched = withdrawn != nil && !s.options.WriteBack && withdrawn.file == f && len(f.changes) == 1
+		put.acknowledged = put.acknowledged || withdrawn != nil && !put.retouched
 	}
 	if vacate = s.submit(from, nil, nil); vacate != nil {
 		vacate.renamed = true
@@ -69,8 +71,12 @@ func (f *File) rename(key string) (put, vacate *change, err error) {
 	if put != nil {
 		vacated := from.stored
 		put.undo = func() {
-			if f.slot == to && f.restore(from.key, vacated) && replaced != nil {
+			restored := f.slot != nil && f.key == key && f.restore(from.key, vacated)
+			if restored && replaced != nil {
 				replaced.restore(key, to.stored)
+			}
+			if put.retouched {
+				f.retouchAgain(put, restored)
 			}
 		}
 		s.schedule(put)
@@ -79,6 +85,19 @@ func (f *File) rename(key string) (put, vacate *change, err error) {
 		replaced.collect()
 	}
 	return put, vacate, nil
+}
+
+// retouchAgain queues the metadata that a failed rename was to carry along.
+func (f *File) retouchAgain(put *change, restored bool) {
+	s := f.s
+	if !restored {
+		s.failLate(f.base.Key, put.err)
+		return
+	}
+	f.sealed = put.revision
+	c := s.submit(f.slot, f, f.sealed)
+	c.acknowledged, c.lingers = true, true
+	s.schedule(c)
 }
 
 // restore gives a file back the name that a failed rename or delete took, if it is free.

@@ -300,9 +300,13 @@ func (s *Store) landed(ctx context.Context, c *change) (backend.Object, bool, er
 	switch {
 	case errors.Is(err, backend.ErrNotFound):
 		return obj, false, nil
-	case err != nil || hasToken(obj, j.token):
-		return obj, err == nil, err
-	case !j.sameData || j.base.Key == obj.Key || obj.Version == j.write.Replaces || obj.Size != j.size:
+	case err != nil || obj.Size != j.size:
+		// The token alone proves nothing: other clients keep it when they edit, and
+		// an Azure copy has it before it has any bytes.
+		return obj, false, err
+	case hasToken(obj, j.token):
+		return obj, true, nil
+	case !j.sameData || j.base.Key == obj.Key || obj.Version == j.write.Replaces:
 		return obj, false, nil
 	}
 	// A renamed object has its source's token, if any, so go by the bytes.

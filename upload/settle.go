@@ -35,6 +35,7 @@ func (s *Store) dequeue(c *change, err error) {
 
 // settle ends c, and lets the next change of its key go.
 func (s *Store) settle(c *change, err error) {
+	s.handOver(c)
 	s.dequeue(c, err)
 	if at := c.slot; len(at.changes) > 0 {
 		s.record(at.changes[0]) // with its new condition
@@ -43,6 +44,22 @@ func (s *Store) settle(c *change, err error) {
 		}
 	}
 	s.tidy(c.slot)
+}
+
+// handOver keeps the order when c fails ahead of its turn: whatever waits for c
+// must then wait for the changes that c did.
+func (s *Store) handOver(c *change) {
+	for _, earlier := range c.waits {
+		if earlier.settled {
+			continue
+		}
+		s.changes.Ascend(c.seq, func(_ uint64, later *change) bool {
+			if slices.Contains(later.waits, c) && !slices.Contains(later.waits, earlier) {
+				later.waits = append(later.waits, earlier)
+			}
+			return true
+		})
+	}
 }
 
 // advance notes that obj holds c's revision.
@@ -88,11 +105,14 @@ func (s *Store) fail(c *change, cause error) {
 	if c.acknowledged {
 		undo = nil
 	}
-	err := cause
+	err, undos := cause, []func(){undo}
 	if f != nil {
 		failed := slices.Clone(f.changes)
 		for _, x := range failed[1:] {
 			dependents = append(dependents, x.dependents...)
+			if !c.acknowledged {
+				undos = append(undos, x.undo)
+			}
 		}
 		lostParts := c.transfer != nil && c.transfer.dropped
 		if final := c.acknowledged || lostParts || undo == nil && !backend.Retryable(cause); final {
@@ -125,8 +145,10 @@ func (s *Store) fail(c *change, cause error) {
 			s.failFrom(d, fmt.Errorf("%s is left as it was, since its copy failed: %w", s.bucket.URL(d.slot.key), cause))
 		}
 	}
-	if undo != nil {
-		undo()
+	for _, undo := range slices.Backward(undos) {
+		if undo != nil {
+			undo()
+		}
 	}
 	if f != nil {
 		f.collect()
@@ -146,7 +168,7 @@ func (f *File) reopen(c *change, cause error, onlyRenamed bool) {
 	if backend.Retryable(cause) {
 		f.doubtful = c
 	}
-	if onlyRenamed && c.revision.content.spooled() == 0 && c.revision.meta == nil {
+	if onlyRenamed && c.revision.content.spooled() == 0 && (c.revision.meta == nil || c.retouched) {
 		return
 	}
 	if !f.dirty {

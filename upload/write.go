@@ -89,6 +89,9 @@ func (f *File) spoolBytes(data []byte, off int64) error {
 	if f.err != nil {
 		return f.err // an earlier commit failed meanwhile
 	}
+	if f.transfer != nil {
+		f.transfer.invalidate(off, off+n) // again, since an upload that began meanwhile may have sent them
+	}
 	appended := off >= f.content.size
 	f.content.set(extent{off: off, n: n, src: p})
 	f.unsealed += n
