@@ -194,3 +194,35 @@ func TestAWriteThatOverlapsTheStartOfASequentialUploadIsStored(t *testing.T) {
 	w.close(f)
 	w.holds("f", want)
 }
+
+func TestALostAnswerIsRecognisedAfterFurtherFailures(t *testing.T) {
+	for name, second := range map[string]func(*File) error{
+		"a sync": func(f *File) error { return f.Sync(bg) },
+		"an interrupted sync": func(f *File) error {
+			ctx, cancel := context.WithTimeout(bg, time.Millisecond)
+			defer cancel()
+			return f.Sync(ctx)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachCloud(t, Options{}, func(t *testing.T, w *world) {
+				w.bucket.SetHooks(mem.Hooks{After: func(context.Context, mem.Call) error { return backend.ErrUnavailable }})
+				f := w.create("f", []byte("one"))
+				w.fails(f.Sync(bg), backend.ErrUnavailable)
+				w.before(func(ctx context.Context, _ mem.Call) error {
+					_ = pause(ctx, time.Second) // fails either way
+					return backend.ErrUnavailable
+				})
+				if second(f) == nil {
+					t.Fatal("a sync worked during an outage")
+				}
+				time.Sleep(2 * time.Second)
+				w.heal()
+				w.ok(f.WriteAt(bg, []byte(" two"), 3))
+				w.close(f)
+				w.finished()
+				w.holds("f", []byte("one two"))
+			})
+		})
+	}
+}

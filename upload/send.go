@@ -113,12 +113,15 @@ func (s *Store) proceed(c, made *change, obj backend.Object) {
 // checks spools that have been through a crash.
 func (s *Store) resolveDoubts(ctx context.Context, c *change) error {
 	s.mu.Lock()
-	suspect := c.file.doubtful
+	var suspects []*change
+	if earlier := c.file.doubtful; earlier != nil && earlier.slot.key == c.slot.key {
+		suspects = append(suspects, earlier)
+	}
 	if c.doubtful {
-		suspect = c
+		suspects = append(suspects, c)
 	}
 	s.mu.Unlock()
-	if suspect != nil && suspect.slot.key == c.slot.key {
+	for _, suspect := range suspects {
 		obj, landed, err := s.landed(ctx, suspect)
 		if err != nil {
 			return err
@@ -127,10 +130,12 @@ func (s *Store) resolveDoubts(ctx context.Context, c *change) error {
 			s.proceed(c, suspect, obj)
 		}
 	}
+	s.mu.Lock()
+	c.file.doubtful = nil
 	if !c.recovered {
+		s.mu.Unlock()
 		return nil
 	}
-	s.mu.Lock()
 	sealed := map[*spool][]run{}
 	for _, e := range c.revision.content.all() {
 		if p, ok := e.src.(*spool); ok {

@@ -165,7 +165,7 @@ func (s *Store) failFrom(c *change, cause error) {
 
 // reopen lets a file whose commit failed be committed again.
 func (f *File) reopen(c *change, cause error, onlyRenamed bool) {
-	if backend.Retryable(cause) {
+	if backend.Retryable(cause) && f.doubtful == nil { // c is not sent until an earlier doubt is resolved
 		f.doubtful = c
 	}
 	if onlyRenamed && c.revision.content.spooled() == 0 && (c.revision.meta == nil || c.retouched) {
