@@ -90,6 +90,14 @@ func (h *handles[T]) get(id uint64) T {
 	return h.open[id]
 }
 
+func (h *handles[T]) each(visit func(T)) {
+	h.mu.RLock()
+	defer h.mu.RUnlock()
+	for _, v := range h.open {
+		visit(v)
+	}
+}
+
 func (h *handles[T]) remove(id uint64) T {
 	h.mu.Lock()
 	defer h.mu.Unlock()

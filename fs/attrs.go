@@ -83,6 +83,9 @@ func (a *adapter) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.
 		ByHandle: in.Valid&fuse.FATTR_FH != 0,
 		Now:      in.Valid&bothNow == bothNow,
 	}
+	if change.ByHandle && change.Size != nil {
+		a.writing(in.Fh)
+	}
 	if in.Valid&fuse.FATTR_KILL_SUIDGID != 0 && change.Mode == nil {
 		change.Mode = c.unprivilegedMode()
 	}

@@ -14,7 +14,9 @@ const maxCopy = 1<<32 - 4096
 
 type openFile struct {
 	node.Handle
+	of     *inode
 	opener uint32
+	wrote  atomic.Bool
 	// interrupted says that a signal to stop ended the latest write or fsync.
 	interrupted atomic.Bool
 }
@@ -32,7 +34,9 @@ var cachingFlags = [...]uint32{
 
 func (c *call) register(file *inode, handle node.Handle, flags uint32, out *fuse.OpenOut) {
 	file.opened.Store(true)
-	out.Fh = c.adapter.files.add(&openFile{Handle: handle, opener: c.pid})
+	open := &openFile{Handle: handle, of: file, opener: c.pid}
+	open.wrote.Store(flags&(syscall.O_CREAT|syscall.O_TRUNC) != 0)
+	out.Fh = c.adapter.files.add(open)
 	out.OpenFlags = cachingFlags[handle.Caching()]
 	if flags&syscall.O_ACCMODE == syscall.O_RDONLY && flags&(syscall.O_CREAT|syscall.O_TRUNC) == 0 {
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH
@@ -92,9 +96,30 @@ func (a *adapter) Read(cancel <-chan struct{}, in *fuse.ReadIn, dest []byte) (fu
 	return r, c.end(nil)
 }
 
+// writing returns the open file that a change comes through.
+func (a *adapter) writing(id uint64) *openFile {
+	file := a.files.get(id)
+	file.wrote.Store(true)
+	return file
+}
+
+// holders returns the processes whose descriptors keep a close of file from being
+// the last. One that changed nothing, such as touch's, leaves that to the writers.
+func (a *adapter) holders(file *openFile) []uint32 {
+	pids := []uint32{file.opener}
+	if !file.wrote.Load() {
+		a.files.each(func(other *openFile) {
+			if other.of == file.of && other.wrote.Load() {
+				pids = append(pids, other.opener)
+			}
+		})
+	}
+	return pids
+}
+
 func (a *adapter) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	c := a.begin("write", cancel, &in.InHeader)
-	file := a.files.get(in.Fh)
+	file := a.writing(in.Fh)
 	err := file.Write(c, data, int64(in.Offset))
 	if err == nil && in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 {
 		err = c.dropPrivileges()
@@ -104,12 +129,12 @@ func (a *adapter) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (
 
 func (a *adapter) Fallocate(cancel <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
 	c := a.begin("allocate", cancel, &in.InHeader)
-	return c.end(a.files.get(in.Fh).Allocate(c, in.Mode, int64(in.Offset), int64(in.Length)))
+	return c.end(a.writing(in.Fh).Allocate(c, in.Mode, int64(in.Offset), int64(in.Length)))
 }
 
 func (a *adapter) CopyFileRange(cancel <-chan struct{}, in *fuse.CopyFileRangeIn) (uint32, fuse.Status) {
 	c := a.begin("copy", cancel, &in.InHeader)
-	from, to := a.files.get(in.FhIn), a.files.get(in.FhOut)
+	from, to := a.files.get(in.FhIn), a.writing(in.FhOut)
 	n, err := to.CopyFrom(c, from.Handle, int64(in.OffIn), int64(in.OffOut), int64(min(in.Len, maxCopy)))
 	return uint32(n), c.end(err)
 }
@@ -119,7 +144,7 @@ func (a *adapter) Flush(cancel <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	file := a.files.get(in.Fh)
 	c.leaving = func() bool { return file.interrupted.Load() || diesOfSignal(c.pid) }
 	status := c.end(file.Flush(c, func() bool {
-		return heldForWriting(fileID{a.device.Load(), c.ino.Load()}, c.pid, file.opener)
+		return heldForWriting(fileID{a.device.Load(), c.ino.Load()}, append(a.holders(file), c.pid)...)
 	}))
 	if status == fuse.EINTR {
 		return fuse.EIO // Python and others take EINTR from close for success

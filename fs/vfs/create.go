@@ -133,7 +133,7 @@ func (n *inode) Create(ctx context.Context, name string, flags int, as node.Crea
 	child.open = &openState{file: file, unflushed: true}
 	child.unstamped = true
 	h := child.newHandle(flags|syscall.O_TRUNC, true)
-	h.wrote = true
+	h.wrote.add()
 	return child, child.attr(min(fs.o.TTL, maxValid)), h, nil
 }
 

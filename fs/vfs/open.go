@@ -22,8 +22,16 @@ type openState struct {
 	// file is nil while they read the version that they opened, where they found it.
 	file      *upload.File
 	unflushed bool // it has changes that wait for a close
-	unowned   bool // some came through no handle in particular, so any writer's close stores them
+	unowned   debt // some came through no handle in particular, so any writer's close stores them
 }
+
+// debt counts the changes that a close must see stored. Only a commit that has
+// succeeded pays it, so a close that overlaps another's waits for the same answer.
+type debt struct{ owed, paid uint64 }
+
+func (d *debt) add()            { d.owed++ }
+func (d *debt) due() bool       { return d.paid < d.owed }
+func (d *debt) pay(upTo uint64) { d.paid = max(d.paid, upTo) }
 
 func (n *inode) isUnflushed() bool { return n.open != nil && n.open.unflushed }
 
@@ -59,7 +67,7 @@ type handle struct {
 	sources  sources
 
 	// fs.mu guards the rest.
-	wrote     bool // since its last commit
+	wrote     debt
 	bypasses  bool
 	read      int64
 	announced bool // to the predictor
@@ -214,7 +222,10 @@ func (h *handle) Release() {
 	if h.writable {
 		// Writes through a mapping can follow the last close.
 		open.writers--
-		if open.unowned = open.unowned || h.wrote; open.writers == 0 && open.unflushed {
+		if h.wrote.due() {
+			open.unowned.add()
+		}
+		if open.writers == 0 && open.unflushed {
 			n.publish(open.file)
 		}
 	}

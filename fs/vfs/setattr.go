@@ -117,7 +117,7 @@ func (n *inode) resize(ctx context.Context, size int64, byHandle bool) error {
 
 func (n *inode) commitUnlessWriting(ctx context.Context, file *upload.File) error {
 	if n.isUnflushed() {
-		n.open.unowned = true
+		n.open.unowned.add()
 		return nil
 	}
 	if time.Since(n.changed) < justWritten {

@@ -59,12 +59,13 @@ func (h *handle) change(ctx context.Context, edit func(*upload.File) error) erro
 	file := n.open.file
 	h.bypass(true)
 	// Set before, so that a chmod does not publish half of the change, and after, for a commit that overtook it.
-	h.wrote, n.open.unflushed = true, true
+	n.open.unflushed = true
 	err := n.beginWrite(ctx, file)
 	if err == nil {
 		err = fs.unlocked(func() error { return edit(file) })
 	}
-	h.wrote, n.open.unflushed = true, true
+	n.open.unflushed = true
+	h.wrote.add()
 	return err
 }
 
@@ -114,9 +115,10 @@ func (h *handle) CopyFrom(ctx context.Context, src node.Handle, srcOff, off, len
 func (h *handle) Flush(ctx context.Context, stillOpen func() bool) error {
 	n, fs := h.n, h.n.fs
 	fs.mu.Lock()
-	due := h.writable && (h.wrote || n.open.unowned)
-	// The descriptor that remains may be another handle's, and be closed before stillOpen returns.
-	n.open.unowned = n.open.unowned || due
+	due := h.writable && (h.wrote.due() || n.open.unowned.due())
+	if due {
+		n.open.unowned.add() // the descriptor that remains may be another handle's, and be closed before stillOpen returns
+	}
 	fs.mu.Unlock()
 	if !due || stillOpen() {
 		return nil
@@ -138,18 +140,23 @@ func (h *handle) Sync(ctx context.Context) error {
 }
 
 func (h *handle) commit(ctx context.Context, send func(context.Context) error) error {
-	open, wrote := h.n.open, h.wrote
-	h.wrote, open.unflushed, open.unowned = false, false, false
-	err := h.n.commit(ctx, open.file, send)
-	if err != nil { // the next close must not pass for a success
-		h.wrote, open.unflushed, open.unowned = h.wrote || wrote, open.writers > 0, true
+	open := h.n.open
+	wrote, unowned := h.wrote.owed, open.unowned.owed
+	open.unflushed = false
+	if err := h.n.commit(ctx, open.file, send); err != nil {
+		open.unflushed = open.writers > 0
+		open.unowned.add() // the next close must not pass for a success
+		return err
 	}
-	return err
+	h.wrote.pay(wrote)
+	open.unowned.pay(unowned)
+	return nil
 }
 
 // publish commits for a caller that cannot report a failure.
 func (n *inode) publish(file *upload.File) {
-	n.open.unflushed, n.open.unowned = false, false
+	n.open.unflushed = false
+	n.open.unowned.pay(n.open.unowned.owed)
 	err := n.commit(n.fs.ctx, file, func(context.Context) error {
 		file.Publish()
 		return nil

@@ -47,6 +47,27 @@ func TestAHandleThatWroteNothingPublishesNothing(t *testing.T) {
 	must(t, writer.close())
 }
 
+// A forked child closes its copy of a descriptor just as its parent does.
+func TestACloseThatOverlapsAnotherWaitsForTheBucketToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bucket := mem.New(mem.GCS())
+		c := mount(t, bucket)
+		bucket.SetHooks(mem.Hooks{Before: func(context.Context, mem.Call) error {
+			time.Sleep(time.Second)
+			return nil
+		}})
+		f := c.open("f", create)
+		must(t, f.Write(background, []byte("text"), 0))
+		child := make(chan error)
+		go func() { child <- f.Flush(background, func() bool { return false }) }()
+		synctest.Wait()
+		must(t, f.Flush(background, func() bool { return false }))
+		want(t, "the object after the parent's close", c.stored("f"), "text")
+		must(t, <-child)
+		f.Release()
+	})
+}
+
 func TestWritesAfterTheLastCloseArePublishedOnRelease(t *testing.T) {
 	c := mount(t, mem.New(mem.GCS()))
 	f := c.open("f", syscall.O_RDWR|syscall.O_CREAT)

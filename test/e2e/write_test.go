@@ -43,7 +43,7 @@ func TestNobodySeesHalfAFile(t *testing.T) {
 			_, err := m.TrySh(`{ /bin/echo a; /bin/echo a >&3; echo >"$SCRATCH/halfway"; read <"$SCRATCH/resume"; /bin/echo b; } >f 3>new; sync f new`)
 			done <- err
 		}()
-		m.Sh(`read <"$SCRATCH/halfway"; sync .`)
+		m.Sh(`read <"$SCRATCH/halfway"; sync .; touch f; : <>f`)
 		wantFile(t, m.Path("f"), []byte("a\n"))
 		wantObject(t, s, "f", []byte("old"))
 		wantKeys(t, s, "f")
