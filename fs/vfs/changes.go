@@ -20,7 +20,7 @@ func (fs *FS) stored(obj backend.Object) {
 	e, ino := cache.EntryOf(prefix, obj, obj.Complete || fs.traits.ListsMetadata), uint64(0)
 	if n := fs.nodeAt(obj.Key); n != nil && n.entry.Kind == e.Kind {
 		n.adopt(e)
-		if n.folder != nil { // whose new entries inherit from it with no lookup
+		if n.folder != nil && fs.store != nil { // whose new entries inherit from it with no lookup
 			if later, presence := fs.store.Pending(obj.Key); presence == upload.Present && later.Meta != nil {
 				n.follow(entryOf(later))
 			}

@@ -89,7 +89,7 @@ func New(o Options) (*FS, error) {
 		return nil, err
 	}
 	if o.State != nil {
-		fs.store, err = upload.New(o.State, o.Backend, upload.Options{
+		store, err := upload.New(o.State, o.Backend, upload.Options{
 			Prefix: o.Prefix, WriteBack: o.WriteBack, PartSize: o.PartSize, Log: o.Log,
 			Stored: fs.stored, Removed: fs.removed, Failed: fs.failed,
 		})
@@ -97,6 +97,9 @@ func New(o Options) (*FS, error) {
 			fs.cache.Close()
 			return nil, err
 		}
+		fs.mu.Lock() // resumed changes are reporting already
+		fs.store = store
+		fs.mu.Unlock()
 	}
 	fs.ctx, fs.stop = context.WithCancel(context.Background())
 	fs.ahead = ahead.New(ahead.Options{Cache: fs.cache, Engine: o.Engine, Backend: o.Backend, Prefix: o.Prefix, Served: fs.served, Log: o.Log})
