@@ -242,17 +242,22 @@ func (b *bucket) Move(ctx context.Context, src backend.Object, key string, repla
 	return backend.Object{}, unsupported
 }
 
-// Update goes direct because the SDK cannot remove one name from the metadata.
+// Update goes direct because the SDK cannot remove one name from the metadata. It
+// sends only what differs: the generation does not show a rival's change to the rest.
 func (b *bucket) Update(ctx context.Context, old backend.Object, meta backend.Metadata) (backend.Object, error) {
 	if old.Version == folderVersion {
 		return b.Put(ctx, backend.Write{Key: old.Key, Props: backend.Props{Meta: meta}}, backend.Data{})
 	}
 	changes := make(map[string]*string, len(meta))
 	for name := range old.Meta {
-		changes[name] = nil
+		if _, kept := meta[name]; !kept {
+			changes[name] = nil
+		}
 	}
 	for name, value := range meta {
-		changes[name] = &value
+		if was, had := old.Meta[name]; !had || was != value {
+			changes[name] = &value
+		}
 	}
 	r := request{method: http.MethodPatch, path: b.objectPath(old.Key), query: conditional(old.Version)}
 	o, err := b.write(ctx, old.Key, r.withJSON(map[string]any{"metadata": changes}))

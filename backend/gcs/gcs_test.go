@@ -214,3 +214,13 @@ func must(t *testing.T, err error) {
 		t.Fatal(err)
 	}
 }
+
+func TestAnUpdateKeepsWhatARivalSetMeanwhile(t *testing.T) {
+	b := open(harness.NewStore(t, backend.GCS))
+	old, err := b.Put(t.Context(), backend.Write{Key: "f", Props: backend.Props{Meta: backend.Metadata{"mode": "644"}}}, mem.NewData([]byte("x")))
+	_, rival := b.Update(t.Context(), old, backend.Metadata{"mode": "600"})
+	now, ours := b.Update(t.Context(), old, backend.Metadata{"mode": "644", "mtime": "1"})
+	if err := errors.Join(err, rival, ours); err != nil || now.Meta["mode"] != "600" || now.Meta["mtime"] != "1" {
+		t.Errorf("got %v, %v", now.Meta, err)
+	}
+}
