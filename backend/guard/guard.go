@@ -52,6 +52,10 @@ func New(b backend.Backend, o Options) *Guard {
 	return g
 }
 
+// Prepare starts the probe now, for a mount that is sure to write, so that its
+// first burst of changes need not wait.
+func (g *Guard) Prepare() { g.start(g.learn) }
+
 // check returns ErrChanged unless key is at version v, or absent if v is empty.
 func (g *Guard) check(ctx context.Context, key string, v backend.Version) error {
 	if v == backend.AnyVersion {

@@ -77,6 +77,19 @@ func TestAStoreThatHonoursConditionsIsProbedOnce(t *testing.T) {
 	}
 }
 
+func TestAPreparedGuardsFirstWriteIsOneRequest(t *testing.T) {
+	f := newFixture(t, store.Rules{Strict: true})
+	f.Prepare()
+	if err := f.Close(); err != nil {
+		t.Fatal(err)
+	}
+	f.store.TakeRequests()
+	f.put(t, "a")
+	if requests := f.store.TakeRequests(); len(requests) != 1 {
+		t.Errorf("it took %v", requests)
+	}
+}
+
 func TestAnOutageIsNoAnswerAndItsLitterIsSweptByTheNextMount(t *testing.T) {
 	f := newFixture(t, store.Rules{Strict: true})
 	f.store.SetHook(func(r store.Request) store.Fault {

@@ -82,6 +82,9 @@ func (m *mount) guardedBucket(name string, state *upload.State) backend.Backend 
 		Log:     m.log,
 	})
 	m.onClose(guarded.Close)
+	if m.mounting.writeBack && !m.mounting.readOnly && !m.storeIsAway {
+		guarded.Prepare()
+	}
 	return s.watchdog.Backend(s.retry.Backend(guarded))
 }
 
