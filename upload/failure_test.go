@@ -97,8 +97,8 @@ func TestASyncThatMetAnOutageCanBeRepeated(t *testing.T) {
 					w.ok(f.WriteAt(bg, data[len(data)-1:], int64(len(data)-1)))
 					w.close(f)
 					w.holds(key, data)
+					w.finished() // or the next outage would put off this one's clean-up
 				}
-				w.finished()
 			})
 		})
 	}

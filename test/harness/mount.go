@@ -246,7 +246,8 @@ func Sh(dir, script string, env ...string) (string, error) {
 	const prelude = `trap 'echo "failed: $BASH_COMMAND" >&2' ERR; umask 022; cd "$0"; `
 	cmd := exec.CommandContext(ctx, "bash", "-euo", "pipefail", "-c", prelude+script, dir)
 	cmd.Env = slices.Concat(os.Environ(), []string{"LC_ALL=C", "TZ=UTC"}, env)
-	cmd.WaitDelay = 5 * time.Second
+	// Another test's child can hold these pipes while its exec waits to close a file on a stalled mount.
+	cmd.WaitDelay = patience
 	var complaints bytes.Buffer
 	cmd.Stderr = &complaints
 	output, err := cmd.Output()
