@@ -52,7 +52,8 @@ func (d *distant) List(_ context.Context, q backend.Query) (page backend.Page, e
 	if to < len(d.keys) {
 		page.Next = strconv.Itoa(to)
 	}
-	time.Sleep(30*time.Millisecond + time.Duration(to-from)*50*time.Microsecond)
+	// The last term breaks ties, which the scheduler would break differently in each run.
+	time.Sleep(30*time.Millisecond + time.Duration(to-from)*50*time.Microsecond + time.Duration(from))
 	return page, err
 }
 
