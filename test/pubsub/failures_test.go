@@ -53,7 +53,7 @@ func refused(t *testing.T, env []string, args ...string) (string, int) {
 	point := filepath.Join(home, "mnt")
 	must(t, os.Mkdir(point, 0o755))
 	cmd := exec.Command(harness.Binary(t), append(args, point)...)
-	cmd.Env = append(append(store.Env(), "HOME="+home, "XDG_RUNTIME_DIR="+home), env...)
+	cmd.Env = append(append(store.Env(), "HOME="+home, "XDG_RUNTIME_DIR="+home, "PATH="+os.Getenv("PATH")), env...)
 	said, err := cmd.CombinedOutput()
 	exit, ok := errors.AsType[*exec.ExitError](err)
 	if !ok {

@@ -25,15 +25,15 @@ type Registry struct {
 // a login, so that a shell finds what systemd, fstab or cron has mounted.
 func RegistryOf(uid int) Registry {
 	name := fmt.Sprintf("objmount-%d", uid)
-	var folders []string
+	session := fmt.Sprintf("/run/user/%d/objmount", uid)
+	folders := []string{filepath.Join("/tmp", name), session}
 	if uid == 0 {
-		folders = append(folders, "/run/objmount")
+		folders = []string{"/run/objmount", session, filepath.Join("/tmp", name)}
 	}
-	folders = append(folders, fmt.Sprintf("/run/user/%d/objmount", uid), filepath.Join("/tmp", name), filepath.Join(os.TempDir(), name))
-	if uid != 0 {
-		folders[0], folders[1] = folders[1], folders[0]
+	if own := filepath.Join(os.TempDir(), name); !slices.Contains(folders, own) {
+		folders = append(folders, own)
 	}
-	return Registry{uid, slices.Compact(folders)}
+	return Registry{uid, folders}
 }
 
 // socketStem starts the name of every socket for a mount point. There may be

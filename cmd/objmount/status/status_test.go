@@ -59,6 +59,15 @@ func TestSocketsArePrivateAndAvoidAFolderThatIsNot(t *testing.T) {
 	}
 }
 
+func TestNoFolderIsSearchedTwice(t *testing.T) {
+	t.Setenv("TMPDIR", "/tmp")
+	for uid, want := range map[int]int{0: 3, 1000: 2} {
+		if folders := status.RegistryOf(uid).Folders; len(folders) != want {
+			t.Errorf("user %d has %q", uid, folders)
+		}
+	}
+}
+
 func TestReportsListLiveMountsInOrderAndClearDeadSockets(t *testing.T) {
 	g := newRegistry(t)
 	defer serve(t, g, "/mnt/b", nil).Close(nil)
