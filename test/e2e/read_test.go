@@ -68,10 +68,15 @@ func TestAnUnchangedFileIsNotDownloadedAgainAfterTheTTL(t *testing.T) {
 		m := s.Mount(t, neverCached)
 		wantFile(t, m.Path("f"), large[:4*mib])
 		s.TakeRequests()
-		wantFile(t, m.Path("f"), large[:4*mib])
-		if sent := s.TakeRequests(); count(sent, store.OpGet) > 0 {
-			t.Errorf("the second read sent %v", sent)
+		// The machine may evict a page at any time, but not before each of several reads.
+		var sent []store.Request
+		for range 5 {
+			wantFile(t, m.Path("f"), large[:4*mib])
+			if sent = s.TakeRequests(); count(sent, store.OpGet) == 0 {
+				return
+			}
 		}
+		t.Errorf("every read downloaded again, the last with %v", sent)
 	})
 }
 
