@@ -110,7 +110,7 @@ func (r *Reader) turnPage(ctx context.Context) error {
 	case r.tail:
 		return io.EOF
 	default:
-		r.tail = true
+		r.tail, r.rest = true, nil // the old slice ends in a page that other readers share
 		for _, name := range slices.Sorted(maps.Keys(r.newer)) {
 			r.rest = append(r.rest, Entry{Name: name})
 		}
