@@ -77,7 +77,7 @@ func (n *inode) refresh(ctx context.Context) (time.Duration, error) {
 		n.follow(entryOf(n.open.file.Info()))
 	}
 	if n.open != nil || n.unlinked || n.parent == nil {
-		return min(n.fs.o.TTL, maxValid), nil
+		return n.fs.o.valid(), nil
 	}
 	claim, err := n.hold(ctx)
 	if err != nil {
@@ -128,6 +128,6 @@ func (n *inode) findNewest(ctx context.Context) error {
 	if !errors.Is(err, io.EOF) {
 		return err
 	}
-	n.folder.newest, n.folder.newestBy = newest, time.Now().Add(min(n.fs.o.TTL, maxValid))
+	n.folder.newest, n.folder.newestBy = newest, time.Now().Add(n.fs.o.valid())
 	return nil
 }

@@ -128,7 +128,7 @@ func (b *Buckets) Lookup(ctx context.Context, name string) (node.Node, node.Attr
 		if err != nil {
 			return nil, node.Attr{}, err
 		} else if !exists {
-			return nil, node.Attr{Valid: min(b.o.TTL, maxValid)}, syscall.ENOENT
+			return nil, node.Attr{Valid: b.o.valid()}, syscall.ENOENT
 		}
 		if fs, err = b.tree(name); err != nil {
 			return nil, node.Attr{}, err

@@ -134,7 +134,7 @@ func (n *inode) Create(ctx context.Context, name string, flags int, as node.Crea
 	child.unstamped = true
 	h := child.newHandle(flags|syscall.O_TRUNC, true)
 	h.wrote.add()
-	return child, child.attr(min(fs.o.TTL, maxValid)), h, nil
+	return child, child.attr(fs.o.valid()), h, nil
 }
 
 // Mkdir implements node.Folder.
@@ -192,5 +192,5 @@ func (p place) make(ctx context.Context, kind uint32, as node.Creator, content s
 	}
 	child := p.add(file)
 	child.target = content
-	return child, child.attr(min(fs.o.TTL, maxValid)), nil
+	return child, child.attr(fs.o.valid()), nil
 }

@@ -17,6 +17,9 @@ import (
 // shortened TTL takes effect soon.
 const maxValid = 5 * time.Second
 
+// valid is how long the kernel may keep an answer that is new.
+func (o *Options) valid() time.Duration { return min(o.TTL, maxValid) }
+
 // sight is what a name stands for.
 type sight struct {
 	cache.Fact
@@ -66,13 +69,13 @@ func (p place) seeLocally(cached *cache.Folder) (s sight, settled bool) {
 	}
 	fact, _ := cached.Peek(p.name)
 	if info.Key != "" {
-		s = sight{cache.Fact{Entry: entryOf(info), Valid: min(fs.o.TTL, maxValid)}, true}
+		s = sight{cache.Fact{Entry: entryOf(info), Valid: fs.o.valid()}, true}
 		if fact.Kind == s.Kind {
 			s.Ino, s.Markers = fact.Ino, s.Markers|fact.Markers
 		}
 		return s, true
 	}
-	missing.Valid = min(fs.o.TTL, maxValid)
+	missing.Valid = fs.o.valid()
 	return missing, fs.removals[prefix] != nil || fact.Kind != cache.Subfolder && !fs.store.HasPresent(prefix)
 }
 
